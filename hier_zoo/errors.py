@@ -1,0 +1,30 @@
+"""The one error that a user's input can cause, and the wording its messages share."""
+
+import difflib
+from collections.abc import Collection, Iterable, Sequence
+
+
+class InputError(ValueError):
+    """A file, label, option or array that cannot be used. The message names it and the fix."""
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` most resembles, if any does."""
+    by_folded = {candidate.casefold(): candidate for candidate in known}
+    matches = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    return by_folded[matches[0]] if matches else None
+
+
+def listed(items: Sequence[object], most: int = 20, separator: str = ", ") -> str:
+    """The first `most` items, and how many more there are."""
+    rest = f"{separator}and {len(items) - most:,} more" if len(items) > most else ""
+    return separator.join(map(str, items[:most])) + rest
+
+
+def require_known(kind: str, name: object, known: Collection[str]) -> None:
+    """Raises unless `name` is one of `known`; `kind` says what it names."""
+    if isinstance(name, str) and name in known:
+        return
+    guess = nearest(str(name), known)
+    hint = f" Did you mean {guess!r}?" if guess else ""
+    raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {listed(list(known), most=60)}.")

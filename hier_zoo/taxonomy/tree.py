@@ -1,0 +1,292 @@
+"""The `Taxonomy` type.
+
+Three numberings are derived from one table, `leaf_paths`:
+
+- A *leaf id* numbers a whole path from the top level to a leaf.
+- A *class id* numbers a class within its level. -1 means none: unknown, or below a leaf.
+- A *slot* numbers a model's outputs at a level: the level's classes, then one slot for each leaf
+  that ended higher up. In a tree of even depth, slots and class ids are the same.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from importlib import resources
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+from hier_zoo.errors import InputError, require_known
+from hier_zoo.files import PathLike
+from hier_zoo.taxonomy import display
+from hier_zoo.taxonomy.labels import LabelIndex, NamePath
+
+MAX_DEPTH = 32
+MAX_LEAVES = 200_000
+BUILTIN = ("fashion_mnist", "cifar10", "cifar100", "cub200", "stanford_cars")
+
+
+class Taxonomy:
+    """An immutable tree of classes, coarsest level first. Branches may differ in length.
+
+    Make one with `from_paths`, `from_file` or `builtin`.
+
+    Attributes:
+        level_names: One name per level.
+        leaves: Name paths, in leaf-id order.
+        leaf_paths: `(num_leaves, depth)` class ids, -1 below a leaf.
+        classes: Each level's class names, in id order, by level name.
+    """
+
+    def __init__(
+        self, leaves: Iterable[Sequence[str]], leaf_paths: Any, level_names: Sequence[str]
+    ) -> None:
+        self.leaves = [tuple(path) for path in leaves]
+        self.leaf_paths = np.array(leaf_paths, dtype=np.int32)
+        self.leaf_paths.flags.writeable = False
+        self.level_names = _checked_level_names(level_names, self.leaf_paths.shape[1])
+        self.classes: dict[str, list[str]] = {}
+        for level, name in enumerate(self.level_names):
+            ids, first_leaves = np.unique(self.leaf_paths[:, level], return_index=True)
+            self.classes[name] = [self.leaves[leaf][level] for leaf in first_leaves[ids >= 0]]
+
+    @classmethod
+    def from_paths(
+        cls,
+        paths: Iterable[Sequence[str]],
+        level_names: Sequence[str] | None = None,
+        *,
+        several_parents: bool = False,
+    ) -> Self:
+        """Builds a taxonomy from name paths. Leaves keep the order given.
+
+        Repeated paths, and paths that stop at an inner node, add no leaf. A node is its whole
+        path, unless `several_parents` makes one class of every name within a level.
+
+        >>> Taxonomy.from_paths([("animal", "pet", "cat"), ("animal", "frog")]).leaf_paths.tolist()
+        [[0, 0, 0], [0, 1, -1]]
+        """
+        unique = list(dict.fromkeys(_checked_path(path) for path in paths))
+        if not unique:
+            raise InputError("A taxonomy needs at least one path, such as ('animal', 'pet', 'cat').")
+        if several_parents:
+            unique = list(dict.fromkeys(chain(unique, _paths_along_edges(unique))))
+        inner = {path[:length] for path in unique for length in range(1, len(path))}
+        leaves = [path for path in unique if path not in inner]
+        _check_leaf_count(len(leaves))
+        depth = max(map(len, leaves))
+        ids = np.full((len(leaves), depth), -1)
+        for level in range(depth):
+            numbers: dict[NamePath, int] = {}
+            start = level if several_parents else 0
+            ids[:, level] = [
+                numbers.setdefault(path[start : level + 1], len(numbers)) if level < len(path) else -1
+                for path in leaves
+            ]
+        return cls(leaves, ids, _numbered_levels(depth) if level_names is None else level_names)
+
+    @classmethod
+    def from_file(cls, path: PathLike, **options: Any) -> "Taxonomy":
+        """Reads a taxonomy file. See `hier_zoo.taxonomy.readers.read_taxonomy` for the options."""
+        from hier_zoo.taxonomy.readers import read_taxonomy
+
+        return read_taxonomy(path, **options)
+
+    @classmethod
+    def builtin(cls, name: str) -> Self:
+        """A tree of the papers, with leaf ids equal to the dataset's labels."""
+        if name == "marine_tree":
+            raise InputError(
+                "Marine-tree's taxonomy may not be redistributed. It comes with your copy of the data: "
+                "use hier_zoo.load_dataset('marine_tree', path=...).taxonomy."
+            )
+        require_known("built-in taxonomy", name, BUILTIN)
+        text = resources.files("hier_zoo.taxonomy").joinpath("builtin", f"{name}.csv").read_text("utf-8")
+        header, *rows = (line.split(",") for line in text.splitlines())
+        depth = len(header) // 2
+        return cls([row[:depth] for row in rows], [row[depth:] for row in rows], header[:depth])
+
+    @property
+    def depth(self) -> int:
+        return len(self.level_names)
+
+    @property
+    def num_leaves(self) -> int:
+        return len(self.leaves)
+
+    @cached_property
+    def class_counts(self) -> list[int]:
+        return [len(names) for names in self.classes.values()]
+
+    @cached_property
+    def leaf_slots(self) -> np.ndarray:
+        """`(num_leaves, depth)` slots: `leaf_paths` with every short branch carried down."""
+        slots = self.leaf_paths.copy()
+        for level in range(1, self.depth):
+            ended = slots[:, level] < 0
+            carried = np.unique(slots[ended, level - 1], return_inverse=True)[1]
+            slots[ended, level] = self.class_counts[level] + carried
+        slots.flags.writeable = False
+        return slots
+
+    @cached_property
+    def slot_counts(self) -> list[int]:
+        """The width of a model's output at each level."""
+        return (self.leaf_slots.max(axis=0) + 1).tolist()
+
+    @cached_property
+    def parents(self) -> list[np.ndarray]:
+        """Per level, `(slots, most parents)`: each slot's parent slots, the first repeated as padding.
+
+        A tree has one column. The top level's parent is 0, the root.
+        """
+        tables = [np.zeros((self.slot_counts[0], 1), np.int32)]
+        for level in range(1, self.depth):
+            child, parent = np.unique(self.leaf_slots[:, [level, level - 1]], axis=0).T
+            first = np.searchsorted(child, np.arange(self.slot_counts[level]))
+            rank = np.arange(len(child)) - first[child]
+            table = np.repeat(parent[first, None], rank.max() + 1, axis=1)
+            table[child, rank] = parent
+            tables.append(table)
+        return tables
+
+    @property
+    def is_tree(self) -> bool:
+        """False if some class has several parents."""
+        return all(table.shape[1] == 1 for table in self.parents)
+
+    @cached_property
+    def _index(self) -> LabelIndex:
+        return LabelIndex(self.leaves, self.leaf_paths, self.level_names)
+
+    def encode(self, labels: Any, *, paths_only: bool = True) -> np.ndarray:
+        """Turns labels into `(n, depth)` class ids, with -1 where a level is unknown or absent.
+
+        Labels are leaf ids, `(n, depth)` class ids, names (`"cat"` or `"pet > cat"`), name paths,
+        or a table or dict with a column per level. Names match despite case, spaces and
+        underscores. Predictions need not follow the edges: pass `paths_only=False` for those.
+        """
+        return self._index.encode(labels, paths_only)
+
+    def to_slots(self, ids: np.ndarray) -> np.ndarray:
+        """`(n, depth)` class ids as slots. -1 then only means unknown."""
+        slots = np.array(ids, dtype=np.int32)
+        for level in range(1, self.depth):
+            if self.slot_counts[level] > self.class_counts[level]:
+                slots[:, level] = np.where(
+                    slots[:, level] < 0, self.carried_slots(level)[slots[:, level - 1]], slots[:, level]
+                )
+        return slots
+
+    def carried_slots(self, level: int) -> np.ndarray:
+        """For each slot one level up, and for -1 last, the slot that carries it down, or -1."""
+        table = np.full(self.slot_counts[level - 1] + 1, -1, np.int32)
+        first = self.class_counts[level]
+        table[self.parents[level][first:, 0]] = np.arange(first, self.slot_counts[level])
+        return table
+
+    def to_ids(self, slots: np.ndarray) -> np.ndarray:
+        """`(n, depth)` slots as class ids."""
+        return np.where(slots < np.array(self.class_counts), slots, -1).astype(np.int32)
+
+    def names(self, ids: np.ndarray) -> dict[str, np.ndarray]:
+        """`(n, depth)` class ids as names by level, with "" for -1."""
+        return {
+            name: np.array([*classes, ""], dtype=object)[ids[:, level]]
+            for level, (name, classes) in enumerate(self.classes.items())
+        }
+
+    def truncated(self, depth: int) -> "Taxonomy":
+        """The top `depth` levels, with their class ids unchanged."""
+        if not 1 <= depth <= self.depth:
+            raise InputError(f"depth must be between 1 and {self.depth}, not {depth!r}.")
+        ids, first_leaves = np.unique(self.leaf_paths[:, :depth], axis=0, return_index=True)
+        # Sorted by the last level's id, so that in an even tree leaf ids equal those ids.
+        order = np.argsort(self.leaf_slots[first_leaves, depth - 1], kind="stable")
+        leaves = [self.leaves[leaf][:depth] for leaf in first_leaves[order]]
+        return Taxonomy(leaves, ids[order], self.level_names[:depth])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON; `from_dict` reverses it."""
+        return {
+            "level_names": list(self.level_names),
+            "leaves": [list(path) for path in self.leaves],
+            "leaf_paths": self.leaf_paths.tolist(),
+        }
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(stored["leaves"], stored["leaf_paths"], stored["level_names"])
+
+    def show(self, most_lines: int | None = 60) -> str:
+        """The tree as text, cut to about `most_lines` lines."""
+        return display.as_text(self._summary(), self.leaves, most_lines)
+
+    def _summary(self) -> str:
+        levels = ", ".join(f"{name} ({len(classes):,})" for name, classes in self.classes.items())
+        return f"Taxonomy with {self.num_leaves:,} leaves: {levels}"
+
+    def __repr__(self) -> str:
+        return self.show()
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._summary(), self.leaves)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Taxonomy)
+            and (self.level_names, self.leaves) == (other.level_names, other.leaves)
+            and np.array_equal(self.leaf_paths, other.leaf_paths)
+        )
+
+    def __hash__(self) -> int:
+        return hash((*self.level_names, self.leaf_paths.tobytes()))
+
+
+def _numbered_levels(depth: int) -> list[str]:
+    return [f"level{number}" for number in range(1, depth + 1)]
+
+
+def _checked_path(path: Sequence[str]) -> NamePath:
+    if isinstance(path, str) or not isinstance(path, Iterable):
+        raise InputError(f"A path is a sequence of names, such as ('animal', 'cat'), not {path!r}.")
+    names = ["" if name is None or name != name else str(name).strip() for name in path]
+    while names and not names[-1]:
+        names.pop()
+    if not names or "" in names:
+        raise InputError(f"The path {tuple(path)!r} has an empty name. Name every level above its last.")
+    if len(names) > MAX_DEPTH:
+        raise InputError(f"The path to {names[-1]!r} has {len(names)} levels; the limit is {MAX_DEPTH}.")
+    return tuple(names)
+
+
+def _checked_level_names(names: Sequence[str], depth: int) -> list[str]:
+    if isinstance(names, str) or len(names) != depth:
+        raise InputError(f"The taxonomy has {depth} levels, so it needs {depth} level names, not {names!r}.")
+    checked = [str(name) for name in names]
+    if "" in checked or len(set(checked)) != depth:
+        raise InputError(f"Level names must be distinct and not empty: {checked!r}.")
+    return checked
+
+
+def _check_leaf_count(count: int) -> None:
+    if count > MAX_LEAVES:
+        raise InputError(f"The taxonomy has more than the limit of {MAX_LEAVES:,} leaves. Use a part of it.")
+
+
+def _paths_along_edges(paths: Sequence[NamePath]) -> list[NamePath]:
+    """Every path that the edges allow once equal names within a level are one class."""
+    children: dict[tuple[int, str], dict[str, None]] = {}
+    for path in paths:
+        for level in range(1, len(path)):
+            children.setdefault((level, path[level - 1]), {})[path[level]] = None
+    found: list[NamePath] = []
+    stack: list[NamePath] = [(top,) for top in reversed(dict.fromkeys(path[0] for path in paths))]
+    while stack:
+        path = stack.pop()
+        if below := children.get((len(path), path[-1])):
+            stack.extend((*path, child) for child in reversed(below))
+        else:
+            found.append(path)
+            _check_leaf_count(len(found))
+    return found
