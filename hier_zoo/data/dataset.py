@@ -1,28 +1,27 @@
 """Labelled images, split for training, validation and testing."""
 
-from dataclasses import dataclass
-from typing import Any, Protocol
+import hashlib
+import warnings
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any, Self
 
 import numpy as np
 
+from hier_zoo.data import pixels, splits
+from hier_zoo.data.pixels import Images
+from hier_zoo.errors import InputError
 from hier_zoo.taxonomy import Taxonomy
 
-
-class Images(Protocol):
-    """uint8 pixels `(n, height, width, channels)`: a NumPy array, or a store on disk that reads like one."""
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, rows: Any, /) -> np.ndarray:
-        """The images at a slice or an array of row numbers."""
+__all__ = ["Dataset", "Images", "Split"]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Split:
-    """Images with `(n, depth)` class ids, -1 where a level is unknown or below a leaf."""
+    """Images with `(n, depth)` class ids, -1 where a level is unknown or below a leaf.
+
+    `files` names each image's file, if it had one. Rows with equal `groups` are never split up.
+    """
 
     images: Images
     labels: np.ndarray
@@ -32,15 +31,132 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def __repr__(self) -> str:
+        return f"<Split of {len(self):,} images, each {tuple(self.images.shape[1:])}>"
 
-@dataclass(frozen=True, eq=False)
+    def take(self, rows: Any) -> "Split":
+        """The rows picked by a slice, a mask or row numbers. Images on disk stay there."""
+        files, groups = (None if column is None else column[rows] for column in (self.files, self.groups))
+        return Split(pixels.select(self.images, rows), self.labels[rows], files, groups)
+
+    def fingerprint(self) -> str:
+        """A hash of the pixels and labels in their order, the same in memory as on disk."""
+        content = hashlib.sha256(str([int(size) for size in self.images.shape]).encode())
+        content.update(pixels.digests(self.images).astype("<u8").tobytes())
+        content.update(self.labels.astype("<i4").tobytes())
+        return content.hexdigest()[:16]
+
+    def divided(self, fraction: float, seed: int, name: str) -> tuple["Split", "Split | None"]:
+        """The rest, and a stratified `fraction` to serve as the split `name`, if any can be spared."""
+        splits.check_fraction(name, fraction)
+        held = splits.held_out_mask(self.labels, fraction, seed, self.groups)
+        if held.any():
+            return self.take(~held), self.take(held)
+        if fraction:
+            warnings.warn(
+                f"There is no {name} split: no image can be held out while every class keeps one to train "
+                "on, and copies and groups stay together. Add more images.",
+                stacklevel=3,
+            )
+        return self, None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
+    """A taxonomy and its images. Make one with `hier_zoo.load_dataset` or `Dataset.from_arrays`."""
+
     name: str
     taxonomy: Taxonomy
     train: Split
     test: Split | None = None
     validation: Split | None = None
 
+    @classmethod
+    def from_arrays(
+        cls,
+        images: Any,
+        labels: Any,
+        taxonomy: Taxonomy,
+        *,
+        test: tuple[Any, Any] | float | None = None,
+        validation: tuple[Any, Any] | float | None = None,
+        groups: Any = None,
+        name: str = "arrays",
+        seed: int = 0,
+    ) -> Self:
+        """Wraps pixels from 0 to 255 and labels in any form that `Taxonomy.encode` takes.
+
+        `test` and `validation` are each an `(images, labels)` pair, or a fraction to hold out.
+        `groups` has a value per image; images that share one stay on one side of a split.
+        """
+        if not isinstance(taxonomy, Taxonomy):
+            raise InputError(f"taxonomy must be a hier_zoo.Taxonomy, not {type(taxonomy).__name__}.")
+        train = _array_split("training", images, labels, taxonomy, None)
+        if groups is not None and np.shape(groups) != (len(train),):
+            raise InputError(f"groups needs one value per image, {len(train):,}, not {np.shape(groups)}.")
+        train = replace(train, groups=splits.linked_groups(pixels.digests(train.images), groups))
+        held: dict[str, Split | None] = {}
+        for part, given in (("test", test), ("validation", validation)):
+            if isinstance(given, tuple | list) and len(given) == 2:
+                held[part] = _array_split(part, given[0], given[1], taxonomy, train.images.shape[1:])
+            elif isinstance(given, tuple | list | np.ndarray):
+                raise InputError(f"{part} must be an (images, labels) pair, or a fraction such as 0.2.")
+            elif given is not None:
+                train, held[part] = train.divided(given, seed, part)
+        return cls(name, taxonomy, train, **held)
+
     @property
     def input_shape(self) -> tuple[int, ...]:
         return tuple(self.train.images.shape[1:])
+
+    def with_validation(self, fraction: float, seed: int = 0) -> Self:
+        """Moves a stratified `fraction` of the training images to a validation split, unless there is one."""
+        if self.validation is not None:
+            return self
+        train, validation = self.train.divided(fraction, seed, "validation")
+        return replace(self, train=train, validation=validation)
+
+    def subset(self, train: int | None = None, test: int | None = None, seed: int = 0) -> Self:
+        """At most that many training and test images, with the classes in proportion."""
+        smaller: dict[str, Any] = {}
+        for part, count in (("train", train), ("test", test)):
+            if count is None:
+                continue
+            if not isinstance(count, Integral) or count < 1:
+                raise InputError(f"{part} must be a number of images, 1 or more, not {count!r}.")
+            split = getattr(self, part)
+            if split is not None and count < len(split):
+                smaller[part] = split.take(splits.stratified_sample(split.labels, count, seed))
+        return replace(self, **smaller)
+
+    def truncated(self, depth: int) -> Self:
+        """The same images, labelled with the top `depth` levels only."""
+        taxonomy = self.taxonomy.truncated(depth)
+        shallow: dict[str, Any] = {
+            part: replace(split, labels=split.labels[:, :depth].copy()) for part, split in self._splits()
+        }
+        return replace(self, taxonomy=taxonomy, **shallow)
+
+    def _splits(self) -> list[tuple[str, Split]]:
+        named = [("train", self.train), ("validation", self.validation), ("test", self.test)]
+        return [(part, split) for part, split in named if split is not None]
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{len(split):,} {part}" for part, split in self._splits())
+        levels = ", ".join(f"{level} ({len(names):,})" for level, names in self.taxonomy.classes.items())
+        return f"Dataset {self.name!r}: {sizes} images of shape {self.input_shape}; levels {levels}"
+
+
+def _array_split(
+    part: str, images: Any, labels: Any, taxonomy: Taxonomy, shape: tuple[int, ...] | None
+) -> Split:
+    if not isinstance(images, pixels.SelectedImages) or shape not in (None, images.shape[1:]):
+        images = pixels.checked_images(images, shape)
+    if not len(images):
+        raise InputError(f"There are no {part} images.")
+    ids = taxonomy.encode(labels)
+    if len(ids) != len(images):
+        raise InputError(f"There are {len(images):,} {part} images but {len(ids):,} labels.")
+    if images.dtype != np.uint8:
+        images = np.concatenate([np.rint(block).astype(np.uint8) for block in pixels.blocks(images)])
+    return Split(images, ids)
