@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ IdPath = tuple[int, ...]
 PATH_SEPARATOR = " > "
 
 
+@lru_cache(maxsize=1 << 16)
 def loose(name: str) -> str:
     """The form in which names are compared when they do not match exactly."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
@@ -31,43 +32,51 @@ class LabelIndex:
         self.depth = len(level_names)
 
     def encode(self, labels: Any, paths_only: bool) -> np.ndarray:
-        table = self._as_array(labels)
-        if table.dtype.kind in "OUT":
-            return self._encode_names(table, paths_only)
-        if table.dtype.kind not in "iub" and not (table.dtype.kind == "f" and np.all(table % 1 == 0)):
-            raise InputError(f"Labels must be whole numbers or names, not {table.dtype} values.")
-        if table.ndim == 1:
-            _check_range(table, len(self.leaves), "leaf id")
-            return np.vstack([self.leaf_paths, np.full(self.depth, -1, np.int32)])[table.astype(np.intp)]
-        if table.shape[1] != self.depth:
+        columns = self._columns(labels)
+        if any(column.dtype.kind in "OUT" for column in columns):
+            return self._encode_names(columns, paths_only)
+        columns = [np.asarray(column) for column in columns]
+        for column in columns:
+            if column.dtype.kind not in "iub" and not (column.dtype.kind == "f" and np.all(column % 1 == 0)):
+                raise InputError(f"Labels must be whole numbers or names, not {column.dtype} values.")
+        if len(columns) == 1:
+            _check_range(columns[0], len(self.leaves), "leaf id")
+            paths = np.vstack([self.leaf_paths, np.full(self.depth, -1, np.int32)])
+            return paths.take(columns[0].astype(np.intp, copy=False), axis=0)
+        if len(columns) != self.depth:
             raise InputError(
-                f"Labels have shape {table.shape}. Pass one leaf id per image, or {self.depth} class ids, "
-                "one per level. For one-hot rows, pass labels.argmax(axis=1)."
+                f"Labels have shape {(len(columns[0]), len(columns))}. Pass one leaf id per image, or "
+                f"{self.depth} class ids, one per level. For one-hot rows, pass labels.argmax(axis=1)."
             )
         for level, name in enumerate(self.level_names):
-            _check_range(table[:, level], int(self.leaf_paths[:, level].max()) + 1, f"{name} id")
-        ids = table.astype(np.int32, copy=False)
+            _check_range(columns[level], int(self.leaf_paths[:, level].max()) + 1, f"{name} id")
+        ids = np.stack(columns, axis=1, dtype=np.int32, casting="unsafe")
         if paths_only:
             self._check_edges(ids)
         return ids
 
-    def _as_array(self, labels: Any) -> np.ndarray:
-        """One or two dimensions; a single column counts as one."""
+    def _columns(self, labels: Any) -> list[Any]:
+        """One column of labels, or one per level. Pandas columns stay as they are, for speed."""
         if isinstance(labels, Mapping | pd.DataFrame):
             if missing := [name for name in self.level_names if name not in labels]:
                 raise InputError(f"The labels lack the levels {missing}; they have {list(labels)}.")
-            columns = [np.asarray(labels[name]) for name in self.level_names]
-            if any(column.size != len(columns[0]) for column in columns):
+            by_level = [self._columns(labels[name]) for name in self.level_names]
+            if any(len(level) != 1 or len(level[0]) != len(by_level[0][0]) for level in by_level):
                 raise InputError("Labels by level need one class id or name per image at every level.")
-            labels = np.column_stack(columns)
-        elif isinstance(labels, list | tuple) and labels and isinstance(labels[0], list | tuple):
-            labels = pd.DataFrame(labels).to_numpy()
+            return [level[0] for level in by_level]
+        if isinstance(labels, pd.Series) and labels.dtype != object:
+            return [labels.array if labels.dtype.kind == "O" else labels.to_numpy()]
+        if isinstance(labels, list | tuple) and labels:
+            if isinstance(labels[0], list | tuple):
+                return _transposed(labels)
+            if isinstance(labels[0], str):
+                return [np.array(labels, dtype=object)]
         table = np.asarray(labels)
-        if table.ndim not in (1, 2):
+        if table.ndim not in (1, 2) or table.shape[1:] == (0,):
             raise InputError(f"Labels must hold one entry or one row per image, not shape {table.shape}.")
         if table.ndim == 1 and len(table) and isinstance(table[0], list | tuple):
-            return self._as_array(table.tolist())
-        return table[:, 0] if table.shape[1:] == (1,) else table
+            return _transposed(table.tolist())
+        return [table] if table.ndim == 1 else list(table.T)
 
     def _check_edges(self, ids: np.ndarray) -> None:
         for level in range(1, self.depth):
@@ -83,22 +92,26 @@ class LabelIndex:
                     f"{self.level_names[level - 1]} {parent[row]}. Columns go from coarse to fine."
                 )
 
-    def _encode_names(self, table: np.ndarray, paths_only: bool) -> np.ndarray:
+    def _encode_names(self, columns: list[Any], paths_only: bool) -> np.ndarray:
         # Each distinct label is looked up once.
-        codes = np.zeros(len(table), np.int64)
-        for column in table[:, None].T if table.ndim == 1 else table.T:
-            column_codes, values = pd.factorize(column, use_na_sentinel=False)
-            codes = pd.factorize(codes * len(values) + column_codes)[0]
-        first_rows = np.flatnonzero(~pd.Series(codes).duplicated().to_numpy())
+        codes = np.zeros(len(columns[0]), np.int64)
+        spelled = []
+        for column in columns:
+            column_codes, values = pd.factorize(column)
+            spelled.append((column_codes, np.array([*map(_text, values), ""], dtype=object)))
+            codes = pd.factorize(codes * (len(values) + 1) + column_codes + 1)[0]
+        # Codes count up in order of first appearance.
+        first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
+        distinct = zip(*(texts[column_codes[first_rows]] for column_codes, texts in spelled), strict=True)
         ids = np.full((len(first_rows), self.depth), -1, np.int32)
-        problems = []
-        for code, row in enumerate(first_rows):
+        problems: list[str] = []
+        for code, (row, names) in enumerate(zip(first_rows, distinct, strict=True)):
             try:
                 hint = len(problems) < 20
-                if table.ndim == 1:
-                    found = self.find(_text(table[row]), hint)
+                if len(names) == 1:
+                    found = self._find_text(names[0], paths_only, hint)
                 else:
-                    found = self._find_row(tuple(map(_text, table[row])), paths_only, hint)
+                    found = self._find_row(names, paths_only, hint)
                 ids[code, : len(found)] = found
             except InputError as error:
                 problems.append(f"{error} (row {row})")
@@ -118,6 +131,15 @@ class LabelIndex:
         for path, node_ids in nodes.items():
             by_name.setdefault(loose(path[-1]), {})[path] = node_ids
         return by_name
+
+    @cached_property
+    def _unique_names(self) -> dict[tuple[int, str], int]:
+        """The class id by path length and name, where no other class of the level has that name."""
+        found: dict[tuple[int, str], set[int]] = {}
+        for nodes in self._nodes_by_name.values():
+            for path, ids in nodes.items():
+                found.setdefault((len(path), path[-1]), set()).add(ids[-1])
+        return {key: min(ids) for key, ids in found.items() if len(ids) == 1}
 
     def _ending_with(self, names: NamePath, length: int | None = None) -> dict[NamePath, IdPath]:
         """The nodes whose path ends with `names`: the exact matches, or else the loose ones."""
@@ -139,6 +161,14 @@ class LabelIndex:
                 return self._single(label, matches, hint)
         return self._single(label, self._ending_with(names), hint)
 
+    def _find_text(self, label: str, paths_only: bool, hint: bool) -> IdPath:
+        try:
+            return self.find(label, hint)
+        except InputError:
+            if paths_only or ">" not in label:
+                raise
+            return self._find_row(tuple(name.strip() for name in label.split(">")), paths_only, hint)
+
     def _find_row(self, names: NamePath, paths_only: bool, hint: bool) -> IdPath:
         while names and not names[-1]:
             names = names[:-1]
@@ -148,6 +178,9 @@ class LabelIndex:
             return self._single(PATH_SEPARATOR.join(names), self._ending_with(names, len(names)), hint)
         ids = []
         for length, name in enumerate(names, start=1):
+            if (length, name) in self._unique_names:
+                ids.append(self._unique_names[length, name])
+                continue
             # A predicted name need not lie under the name above it, which then only breaks ties.
             candidates = (self._ending_with(names[start:length], length) for start in range(length))
             ids.append(self._single(name, next(filter(None, candidates), {}), hint)[-1] if name else -1)
@@ -170,8 +203,18 @@ class LabelIndex:
         raise InputError(f"{label!r} is ambiguous; write {listed(choices, most=5, separator=' or ')}")
 
 
+def _transposed(rows: Sequence[Sequence[Any]]) -> list[np.ndarray]:
+    """Rows of names or ids as columns; short rows end in unknowns."""
+    if not all(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, rows))):
+        raise InputError("Labels mix paths with single entries. Write every label as a path, or none.")
+    width = max(1, max(map(len, rows)))
+    named = any(isinstance(entry, str) for row in rows for entry in row)
+    unknown, dtype = ("", object) if named else (-1, None)
+    return [np.array([row[at] if at < len(row) else unknown for row in rows], dtype) for at in range(width)]
+
+
 def _text(value: object) -> str:
-    return "" if pd.isna(value) else str(value).strip()
+    return str(value).strip()
 
 
 def _check_range(ids: np.ndarray, count: int, kind: str) -> None:
