@@ -1,0 +1,116 @@
+"""DINOv2 (Oquab et al. 2023, arXiv:2304.07193) from a checkpoint in the Transformers layout.
+
+It is made of Keras' own layers, so a saved model loads with no further package and the image need
+not be square. KerasHub's version allows neither; the tests compare the two.
+"""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers
+
+from hier_zoo.backbones.body import IMAGENET_MEAN, IMAGENET_STD, Body, Size
+
+PATCH = 14
+HEAD_SIZE = 64
+STAGES = 4
+Tensors = dict[str, np.ndarray]
+
+
+def body(name: str, size: Size, checkpoint: Tensors) -> Body:
+    """The patch tokens after each quarter of the blocks, then the class token joined with the mean patch.
+
+    Each side of `size` is rounded to whole patches. Raises KeyError or ValueError for another model's
+    checkpoint.
+    """
+    unused = dict(checkpoint)
+    rows, columns = (max(1, round(side / PATCH)) for side in size)
+    blocks = sum(key.endswith(".norm1.weight") for key in checkpoint)
+
+    images = keras.Input((rows * PATCH, columns * PATCH, 3))
+    tokens = _embedded(images, rows, columns, unused)
+    final_norm = _norm(tokens, unused, "layernorm")
+    outputs = []
+    for block in range(1, blocks + 1):
+        tokens = _block(tokens, unused, f"encoder.layer.{block - 1}")
+        if block * STAGES % blocks == 0:
+            normed = final_norm(tokens)
+            patches = layers.Cropping1D((1, 0))(normed)
+            outputs.append(layers.Reshape((rows, columns, -1), name=f"block{block}_patches")(patches))
+    class_token = layers.Cropping1D((0, rows * columns))(normed)
+    summary = layers.Concatenate()([class_token, layers.GlobalAveragePooling1D(keepdims=True)(patches)])
+    outputs.append(layers.Reshape((1, 1, -1), name="summary")(summary))
+
+    if extra := sorted(unused.keys() - {"embeddings.mask_token"}):
+        raise ValueError(f"unexpected tensor {extra[0]!r}")
+    network = keras.Model(images, outputs, name=name)
+    return Body(network, IMAGENET_MEAN, IMAGENET_STD, summary_index=len(outputs) - 1)
+
+
+def _embedded(images: keras.KerasTensor, rows: int, columns: int, unused: Tensors) -> keras.KerasTensor:
+    """Projects each patch. A blank patch comes first; the bias makes it the class token and adds positions."""
+    kernel, bias = _parameters(unused, "embeddings.patch_embeddings.projection")
+    positions = unused.pop("embeddings.position_embeddings")[0]
+    side = round((len(positions) - 1) ** 0.5)
+    grid = keras.ops.image.resize(positions[1:].reshape(side, side, -1), (rows, columns), "bicubic")
+    biases = np.concatenate(
+        [
+            unused.pop("embeddings.cls_token")[0] + positions[:1],
+            keras.ops.convert_to_numpy(grid).reshape(rows * columns, -1) + bias,
+        ]
+    )
+    patches = layers.Reshape((rows, PATCH, columns, PATCH * 3))(images)
+    patches = layers.Permute((1, 3, 2, 4))(patches)
+    patches = layers.ZeroPadding1D((1, 0))(layers.Reshape((rows * columns, -1))(patches))
+    projection = layers.EinsumDense("abc,cd->abd", biases.shape, bias_axes="bd", name="embedding")
+    return _loaded(projection, patches, kernel.transpose(2, 3, 1, 0).reshape(-1, len(bias)), biases)(patches)
+
+
+def _block(tokens: keras.KerasTensor, unused: Tensors, key: str) -> keras.KerasTensor:
+    normed = _norm(tokens, unused, f"{key}.norm1")(tokens)
+    attention = layers.MultiHeadAttention(
+        tokens.shape[-1] // HEAD_SIZE, HEAD_SIZE, name=_name(f"{key}.attention")
+    )
+    attended = attention(normed, normed)
+    values: list[np.ndarray] = []
+    for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
+        kernel, bias = _parameters(unused, f"{key}.attention.{part}")
+        values += [kernel.T, bias]
+    attention.set_weights([v.reshape(w.shape) for v, w in zip(values, attention.weights, strict=True)])
+    tokens = _residual(tokens, attended, unused, f"{key}.layer_scale1")
+
+    hidden = _norm(tokens, unused, f"{key}.norm2")(tokens)
+    for part, activation in (("fc1", "gelu"), ("fc2", None)):
+        kernel, bias = _parameters(unused, f"{key}.mlp.{part}")
+        dense = layers.Dense(len(bias), activation, name=_name(f"{key}.{part}"))
+        hidden = _loaded(dense, hidden, kernel.T, bias)(hidden)
+    return _residual(tokens, hidden, unused, f"{key}.layer_scale2")
+
+
+def _residual(
+    tokens: keras.KerasTensor, update: keras.KerasTensor, unused: Tensors, key: str
+) -> keras.KerasTensor:
+    # The scale stays fixed. Folded into the kernel before it, it would change that kernel's learning rate.
+    scale = layers.Rescaling(unused.pop(f"{key}.lambda1").tolist(), name=_name(key))
+    return layers.Add()([tokens, scale(update)])
+
+
+def _norm(tokens: keras.KerasTensor, unused: Tensors, key: str) -> keras.Layer:
+    return _loaded(
+        layers.LayerNormalization(epsilon=1e-6, name=_name(key)), tokens, *_parameters(unused, key)
+    )
+
+
+def _loaded(layer: Any, inputs: keras.KerasTensor, *values: np.ndarray) -> keras.Layer:
+    layer.build(inputs.shape)
+    layer.set_weights(values)
+    return layer
+
+
+def _parameters(unused: Tensors, key: str) -> tuple[np.ndarray, np.ndarray]:
+    return unused.pop(f"{key}.weight"), unused.pop(f"{key}.bias")
+
+
+def _name(key: str) -> str:
+    return key.replace(".", "_")
