@@ -11,7 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
+import chardet
 import numpy as np
 import pandas as pd
 import python_calamine
@@ -26,6 +26,8 @@ EXCEL_ROWS = 1_048_576
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 
+# Those that Excel and Notepad write.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949")
 _SEPARATORS = "\t;,|"
 _ROWS_SAMPLED = 200
 _PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
@@ -67,7 +69,9 @@ class Grid:
             rows.popitem()
         width = max(map(len, chain([headings], rows.values())))
         _check_cells(self.source, len(rows) * width)
-        cells = np.array([row + [""] * (width - len(row)) for row in rows.values()], object).reshape(-1, width)
+        cells = np.array([row + [""] * (width - len(row)) for row in rows.values()], object).reshape(
+            -1, width
+        )
         headings = headings + [""] * (width - len(headings))
         columns: dict[str, np.ndarray] = {}
         for place, (heading, column) in enumerate(zip(headings, cells.T, strict=True), start=1):
@@ -107,10 +111,16 @@ def is_workbook(path: PathLike) -> bool:
 
 
 def read_text(path: PathLike) -> str:
-    decoded = charset_normalizer.from_bytes(_read_bytes(Path(path))).best()
-    if decoded is None:
-        raise InputError(f"{path} is not a text file. Save it as CSV (UTF-8) or as .xlsx.")
-    return str(decoded)
+    content = _read_bytes(Path(path))
+    encoding = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)["encoding"]
+    if encoding is None:
+        raise InputError(f"{path} holds control codes, not plain text. Save it as CSV (UTF-8) or as .xlsx.")
+    try:
+        return content.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{path} is in no known text encoding. Save it as CSV (UTF-8) or as .xlsx."
+        ) from error
 
 
 def text_lines(text: str) -> dict[int, str]:
@@ -150,7 +160,9 @@ def write_sheet(path: PathLike, frames: Iterable[pd.DataFrame]) -> None:
 def _read_bytes(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB. Use a part of it.")
+            raise InputError(
+                f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB. Use a part of it."
+            )
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"Could not read {path}: {error.strerror or error}.") from error

@@ -38,7 +38,9 @@ def _names(column: pd.Series) -> np.ndarray:
     codes, texts = pd.factorize(column)
     if errors := _SPREADSHEET_ERRORS.intersection(texts):
         rows = column.index[column.isin(errors)].tolist()
-        raise InputError(f"{column.name!r} holds the error {min(errors)} in {rows_text(rows)}. Write the name.")
+        raise InputError(
+            f"{column.name!r} holds the error {min(errors)} in {rows_text(rows)}. Write the name."
+        )
     return np.array([clean_name(text) for text in texts], dtype=object)[codes]
 
 

@@ -97,7 +97,9 @@ def _respelled(rows_by_path: Mapping[NamePath, Sequence[int]], notes: list[str])
                 notes.append(f"{name!r} was read as {usual[key]!r}.")
     if not any(fixes):
         return {path: path for path in rows_by_path}
-    return {path: tuple(fixes[level].get(name, name) for level, name in enumerate(path)) for path in rows_by_path}
+    return {
+        path: tuple(fixes[level].get(name, name) for level, name in enumerate(path)) for path in rows_by_path
+    }
 
 
 def _conflict_error(conflicts: Sequence[str], tied: bool) -> InputError:

@@ -32,7 +32,7 @@ def linked_share(parents: pd.Series, children: pd.Series) -> float:
     return len(distinct.intersection(children[children != parents])) / max(len(distinct), 1)
 
 
-def find_edge_columns(frame: pd.DataFrame, has_header: bool, forced: bool = False) -> EdgeColumns | None:
+def find_edge_columns(frame: pd.DataFrame, forced: bool = False) -> EdgeColumns | None:
     """The columns that hold edges, or None if the table is of another form."""
     columns = [heading for heading, column in frame.items() if (column != "").any()]
     parents = [heading for heading in columns if headings.says(heading, headings.PARENTS)]
@@ -69,11 +69,15 @@ def find_edge_columns(frame: pd.DataFrame, has_header: bool, forced: bool = Fals
 def read_edges(frame: pd.DataFrame, columns: EdgeColumns, on_conflict: str) -> Reading:
     notes: list[str] = []
     parents = _parents(frame, columns, notes)
-    names = {node: node for node in parents} if columns.name is None else _names_by_id(frame, columns, parents)
+    names = (
+        {node: node for node in parents} if columns.name is None else _names_by_id(frame, columns, parents)
+    )
     _check_acyclic(parents, names)
     shown = {node: name if name == node else f"{name} (id {node})" for node, name in names.items()}
     disputed = {node: above for node, above in parents.items() if len(above) > 1}
-    claims = {shown[node]: {shown[up]: rows for up, rows in above.items()} for node, above in disputed.items()}
+    claims = {
+        shown[node]: {shown[up]: rows for up, rows in above.items()} for node, above in disputed.items()
+    }
     winners = settle([claims], on_conflict, notes)[0]
     for node, above in disputed.items():
         if winner := winners.get(shown[node]):
@@ -113,7 +117,9 @@ def _parents(frame: pd.DataFrame, columns: EdgeColumns, notes: list[str]) -> Par
         spellings = {spelling_key(child): child for child in children}
         meant = {upper: spellings.setdefault(spelling_key(upper), upper) for upper in strangers}
         notes.extend(f"{upper!r} was read as {usual!r}." for upper, usual in meant.items() if upper != usual)
-    meant |= {upper: "" for upper in strangers if upper.casefold() in _NO_PARENT - {"0"} or are_ids and upper == "0"}
+    meant |= {
+        upper: "" for upper in strangers if upper.casefold() in _NO_PARENT - {"0"} or are_ids and upper == "0"
+    }
     parents: Parents = {}
     for row, written, lower in zip(frame.index.tolist(), uppers, lowers, strict=True):
         if upper := meant.get(written, written):

@@ -130,7 +130,9 @@ def _with_leaves(
         # Where repeated cells are left blank, the leaves are on rows that name no level.
         blank = (frame[stated] == "").all(axis=1)
         finer = [h for h in candidates if h not in stated and blank.any() and (frame[h][blank] != "").all()]
-    if len(finer) > 1 or any(not (headings.names_level(h) or headings.says(h, headings.NAMES)) for h in finer):
+    if len(finer) > 1 or any(
+        not (headings.names_level(h) or headings.says(h, headings.NAMES)) for h in finer
+    ):
         raise _ambiguous(frame, [*stated, finer[0]])
     return [*stated, *finer]
 

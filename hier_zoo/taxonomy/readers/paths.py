@@ -32,7 +32,9 @@ def find_separator(lines: Sequence[str], forced: bool = False) -> str | None:
 
 def split_paths(lines: pd.Series, separator: str) -> list[NamePath]:
     distinct = [line for line in lines.unique() if line]
-    if separator == ">" and 2 * sum(" > " in line for line in distinct) > sum(">" in line for line in distinct):
+    if separator == ">" and 2 * sum(" > " in line for line in distinct) > sum(
+        ">" in line for line in distinct
+    ):
         # "Bolts > >5 mm" and "Tags > <b>" keep their names, but "A>B" and "A >B" are slips of the hand.
         pattern = re.compile(r"\s>(?:\s|$)|(?<=[^\s>])>(?=[^\W\d])|\s>(?=[^\W\d])|(?<=\w)>\s(?!\s*>)")
     else:

@@ -29,12 +29,13 @@ def read_table(grid: Grid, levels: Levels | None, on_conflict: str, form: str | 
 def read_frame(
     frame: pd.DataFrame, levels: Levels | None, on_conflict: str, form: str | None, has_header: bool = True
 ) -> Reading:
+    """Reads a table. Beside the forms that users name, "rows" means columns or paths: a class per row."""
     if frame.empty:
         raise InputError("The table has a header but no rows.")
     columns = None if levels is None else headings.find_columns(frame, levels)
     if form == "edges":
         edges = EdgeColumns(*columns) if columns and len(columns) in (2, 3) else None
-        edges = edges or (None if columns else find_edge_columns(frame, has_header, forced=True))
+        edges = edges or (None if columns else find_edge_columns(frame, forced=True))
         if edges is None:
             raise InputError(
                 f"Edges need a parent and a child column, or parent id, id and name. "
@@ -45,7 +46,7 @@ def read_frame(
         return paths.read_paths(frame[found[0]], found[1], on_conflict, [f"The paths are in {found[0]!r}."])
     if form == "paths":
         raise InputError(f"No column holds paths such as A > B > C. {headings.columns_text(frame)}")
-    if form is None and columns is None and (edges := find_edge_columns(frame, has_header)):
+    if form is None and columns is None and (edges := find_edge_columns(frame)):
         return read_edges(frame, edges, on_conflict)
     return read_columns(frame, columns or choose_levels(frame, has_header), on_conflict, has_header)
 
