@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import struct
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -105,7 +106,9 @@ def walk_images(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Pa
 
 
 def _is_image_inside(entry: os.DirEntry[str]) -> bool:
-    """Downloads often have no extension, or one such as `.jpg?w=800`."""
+    """Downloads often have no extension, or one such as `.jpg?w=800`. A `.bak` or `.thm` is no photo."""
+    if re.fullmatch(r"\.[a-z]\w*~?", suffix_of(entry.name)):
+        return False
     try:
         with _opened(entry.path):
             return True

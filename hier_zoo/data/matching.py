@@ -1,0 +1,131 @@
+"""Finding the class that a chain of folder names, or the label cells of a row, stands for."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hier_zoo.errors import InputError, listed, nearest
+from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.taxonomy.labels import PATH_SEPARATOR, NamePath, loose
+
+_NUMBER_PREFIX = re.compile(r"^(\d+|n\d{8})[\s._-]+(?=.)")
+# What a folder name cannot hold, and what people write in its place or leave out.
+_PUNCTUATION = re.compile(r"""[/\\:*?"<>|,'’-]|\.$""")
+_COMPARISONS_FOR_HINTS = 200_000
+_MOST_LISTED = 1000
+
+
+@dataclass(frozen=True)
+class Label:
+    """Names from coarse to fine, with where they stand. `depth` is the last one's level from 1, if known."""
+
+    names: NamePath
+    place: str
+    depth: int | None = None
+
+
+class Matcher:
+    """Matches names as `Taxonomy.encode` does, and also as file systems force them to be spelled."""
+
+    def __init__(self, taxonomy: Taxonomy) -> None:
+        self.taxonomy = taxonomy
+        self._nodes: dict[str, list[NamePath]] = {}
+        inner = (leaf[:length] for leaf in taxonomy.leaves for length in range(1, len(leaf) + 1))
+        for path in dict.fromkeys(inner):
+            self._nodes.setdefault(path[-1], []).append(path)
+        self._leaves = set(taxonomy.leaves)
+        self._loose: dict[str, list[str]] = {}
+        self._plain: dict[str, list[str]] = {}
+        self._unnumbered: dict[str, list[str]] = {}
+        for name in self._nodes:
+            self._loose.setdefault(loose(name), []).append(name)
+            self._plain.setdefault(_plain(name), []).append(name)
+            self._unnumbered.setdefault(_plain(_NUMBER_PREFIX.sub("", name)), []).append(name)
+        self._hints_left = max(20, _COMPARISONS_FOR_HINTS // len(self._nodes))
+
+    def spellings(self, name: str) -> list[str]:
+        """The taxonomy's names that `name` may mean."""
+        # A number is dropped from one side only, so that "3 Series" never matches "5 Series".
+        return (
+            self._loose.get(loose(name))
+            or self._plain.get(_plain(name))
+            or self._plain.get(_plain(_NUMBER_PREFIX.sub("", name)))
+            or self._unnumbered.get(_plain(name), [])
+        )
+
+    def nodes(self, name: str) -> list[NamePath]:
+        return [path for spelling in self.spellings(name) for path in self._nodes[spelling]]
+
+    def encode(self, labels: Sequence[Label], heading: str, advice: str, folders: bool = False) -> np.ndarray:
+        """Class ids per label, or one error that lists every label that names no single class."""
+        paths: list[NamePath] = []
+        problems = []
+        shared = {}
+        for number, label in enumerate(labels):
+            try:
+                found = self._candidates(label, folders)
+                if len(found) > 1:
+                    shared[number] = self._one_class(label, found)
+                paths.append(found[0])
+            except InputError as error:
+                problems.append(f"{label.place}: {error}")
+        if problems:
+            raise InputError(f"{heading}:\n  " + listed(problems, _MOST_LISTED, "\n  ") + f"\n{advice}")
+        ids = self.taxonomy.encode([path + ("",) * (self.taxonomy.depth - len(path)) for path in paths])
+        for number, class_ids in shared.items():
+            ids[number] = class_ids
+        return ids
+
+    def _candidates(self, label: Label, folders: bool) -> list[NamePath]:
+        """Folders that name no class may stand above any class (2024/robin) or below a leaf (robin/2024)."""
+        if not label.names:
+            return [()]
+        known = [name for name in label.names if self.spellings(name)]
+        unknown = [name for name in label.names if name not in known]
+        if not known or (unknown and not folders):
+            raise self._not_found(unknown[-1])
+        *above, last = known
+        named = self.nodes(last)
+        found = [path for path in named if self._lies_under(path, above)]
+        if not found:
+            actual = listed([repr(PATH_SEPARATOR.join(path)) for path in named], most=3)
+            raise InputError(f"{last!r} is not under {PATH_SEPARATOR.join(above)!r}, but at {actual}")
+        if label.names[-1] != last:
+            found = [path for path in found if path in self._leaves]
+            if not found:
+                raise self._not_found(label.names[-1])
+        found = [path for path in found if len(path) == label.depth] or found
+        if above:
+            found = [path for path in found if len(path) == len(known)] or found
+        found = [path for path in found if path[-1] == last] or found
+        return [path for path in found if set(above) <= set(path)] or found
+
+    def _lies_under(self, path: NamePath, above: list[str]) -> bool:
+        ancestors = iter(path[:-1])
+        return all(any(ancestor in self.spellings(name) for ancestor in ancestors) for name in above)
+
+    def _one_class(self, label: Label, found: list[NamePath]) -> np.ndarray:
+        """The ids of a class with several parents, or of a node named like its parent."""
+        ending = found[0]
+        while any(path[-len(ending) :] != ending for path in found) and ending:
+            ending = ending[1:]
+        try:
+            if ending:
+                return self.taxonomy.encode([PATH_SEPARATOR.join(ending)])[0]
+        except InputError:
+            pass
+        choices = listed([repr(PATH_SEPARATOR.join(path)) for path in found], most=5, separator=" or ")
+        raise InputError(f"{label.names[-1]!r} is ambiguous; it could be {choices}")
+
+    def _not_found(self, name: str) -> InputError:
+        self._hints_left -= 1
+        guess = nearest(_NUMBER_PREFIX.sub("", name), self._nodes) if self._hints_left >= 0 else None
+        return InputError(
+            f"{name!r} is not in the taxonomy" + (f"; the nearest is {guess!r}" if guess else "")
+        )
+
+
+def _plain(name: str) -> str:
+    return _PUNCTUATION.sub("", loose(name)) or name

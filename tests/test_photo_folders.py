@@ -1,0 +1,183 @@
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+from photo_files import labels_by_file, noise, write_folders, write_photo
+
+from hier_zoo import InputError, Taxonomy, load_dataset
+
+SHOP = Taxonomy.from_paths(
+    [("Men", "Shoes"), ("Men", "Ties"), ("Women", "Shoes"), ("Women", "Tops/Tees"), ("Belts", "Belts")]
+    + [("Belts", "Größe"), ("Belts", "3 Holes"), ("Belts", "<b>"), ("Belts", "007")]
+)
+
+
+def folder_labels(root, **options):
+    labelled = labels_by_file(load_dataset(root, **options), root)
+    return {file.rpartition("/")[0]: label for file, (_, label) in labelled.items()}
+
+
+def test_nested_folders_are_the_tree(tmp_path):
+    folders = ["animal", "animal/pet/cat", "animal/pet/NA", "animal/frog", "=1+1/cat", "<b>"]
+    files = write_folders(tmp_path, folders)
+    before = [(file.read_bytes(), file.stat().st_mtime_ns) for file in files], sorted(tmp_path.rglob("*"))
+    data = load_dataset(tmp_path, levels=["kingdom", "sous groupe", "espèce"])
+    assert data.taxonomy.level_names == ["kingdom", "sous groupe", "espèce"] and data.taxonomy.num_leaves == 5
+    assert Counter(labels_by_file(data, tmp_path).values()) == {
+        (part, folder.replace("/", " > ")): count
+        for folder in folders
+        for part, count in (("train", 4), ("test", 1))
+    }
+    for split in (data.train, data.test):
+        assert np.array_equal(split.images[:], [noise(file) for file in split.files])
+    assert before == (
+        [(file.read_bytes(), file.stat().st_mtime_ns) for file in files],
+        sorted(tmp_path.rglob("*")),
+    )
+    assert list(load_dataset(tmp_path).test.files) == list(data.test.files)
+    assert list(load_dataset(tmp_path, seed=1).test.files) != list(data.test.files)
+
+
+def test_folder_names_match_as_people_spell_them(tmp_path):
+    wanted = {
+        "TIES": "Men > Ties",
+        "012.Ties": "Men > Ties",
+        "ties/spring 2024": "Men > Ties",
+        "from Ann/ties": "Men > Ties",
+        "tops_tees": "Women > Tops/Tees",
+        "Tops-Tees": "Women > Tops/Tees",
+        "men/shoes": "Men > Shoes",
+        "Women": "Women",
+        "Belts": "Belts > Belts",
+        "Gro\u0308ße": "Belts > Größe",
+        "3_holes": "Belts > 3 Holes",
+        "<b>": "Belts > <b>",
+        "007": "Belts > 007",
+    }
+    write_folders(tmp_path, wanted, 2)
+    assert folder_labels(tmp_path, taxonomy=SHOP) == wanted
+
+
+def test_a_folder_with_class_folders_in_it_is_the_inner_node(tmp_path):
+    write_folders(tmp_path, ["Belts", "Belts/Belts"], 2)
+    assert folder_labels(tmp_path, taxonomy=SHOP) == {"Belts": "Belts", "Belts/Belts": "Belts > Belts"}
+
+
+def test_every_unmatched_folder_is_listed(tmp_path):
+    others = [f"other{n}" for n in range(25)]
+    write_folders(tmp_path, ["Shoes", "Tiez", "Men/Shoos", "Women/Ties", "5 Holes", *others], 1)
+    with pytest.raises(InputError) as caught:
+        load_dataset(tmp_path, taxonomy=SHOP)
+    for text in [
+        "'Shoes' is ambiguous; it could be 'Men > Shoes' or 'Women > Shoes'",
+        "'Tiez' is not in the taxonomy; the nearest is 'Ties'",
+        "'Shoos' is not in the taxonomy; the nearest is 'Shoes'",
+        "'Ties' is not under 'Women'",
+        "'5 Holes' is not in",
+        *others,
+    ]:
+        assert text in str(caught.value)
+
+
+def test_a_class_with_two_parents(tmp_path):
+    graph = Taxonomy.from_paths(
+        [("toy", "teddy"), ("bear", "teddy"), ("bear", "panda")], several_parents=True
+    )
+    write_folders(tmp_path, ["teddy", "bear/teddy"], 3)
+    assert folder_labels(tmp_path, taxonomy=graph, test=0) == {"teddy": "teddy", "bear/teddy": "bear > teddy"}
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"Train/{}": "train", "TEST/{}": "test", "val/{}": "validation"},
+        {"training_set/{}": "train", "test_set/{}": "test"},
+        {"data/train/{}": "train", "data/valid/{}": "validation"},
+        {"seg_train/seg_train/{}": "train", "seg_test/seg_test/{}": "test"},
+        {"{}/train": "train", "{}/test": "test"},
+        {"{}": "train", "test/{}": "test"},
+    ],
+)
+def test_existing_splits_are_respected(tmp_path, layout):
+    wanted = {form.format(name): (part, name) for form, part in layout.items() for name in ("bus", "tram")}
+    write_folders(tmp_path, wanted)
+    found = labels_by_file(load_dataset(tmp_path), tmp_path)
+    assert found == {f"{folder}/{n}.png": label for folder, label in wanted.items() for n in range(5)}
+
+
+@pytest.mark.parametrize("folders", [["bus", "train", "test tube"], ["car/van", "train/steam"]])
+def test_train_may_be_a_class(tmp_path, folders):
+    write_folders(tmp_path, folders)
+    assert folder_labels(tmp_path) == {folder: folder.replace("/", " > ") for folder in folders}
+
+
+def test_train_may_be_a_split_and_a_class(tmp_path):
+    write_folders(tmp_path, ["train/train", "train/Red Bus", "test/train", "test/red_bus"])
+    assert load_dataset(tmp_path).taxonomy.leaves == [("Red Bus",), ("train",)]
+
+
+def test_unlabelled_photos_are_named_and_left_out(tmp_path):
+    write_folders(tmp_path, ["train/A", "train/a", "test", "unsorted", "."])
+    with pytest.warns(UserWarning, match=r"left out \(15\)"):
+        data = load_dataset(tmp_path)
+    assert (len(data.train), len(data.test), data.taxonomy.num_leaves) == (8, 2, 2)
+
+
+def test_unreadable_files_are_all_named_and_can_be_skipped(tmp_path):
+    files = write_folders(tmp_path, ["a", "b"], 20)
+    for file in files[5:35]:
+        file.write_text("broken")
+    with pytest.raises(InputError, match="--skip-unreadable") as caught:
+        load_dataset(tmp_path)
+    assert all(str(file) in str(caught.value) for file in files[5:35])
+    with pytest.warns(UserWarning, match="30 of 40"):
+        data = load_dataset(tmp_path, skip_unreadable=True)
+    assert {file[0] == label for file, (_, label) in labels_by_file(data, tmp_path).items()} == {True}
+    assert np.array_equal(data.train.images[:], [noise(file) for file in data.train.files])
+
+
+def test_copies_stay_together(tmp_path):
+    for file in write_folders(tmp_path, ["a", "b"], 10):
+        shutil.copy(file, file.with_stem(f"{file.stem} copy"))
+    parts = labels_by_file(load_dataset(tmp_path).with_validation(0.25), tmp_path)
+    assert len(set(parts.values())) == 6
+    assert all(parts[file] == parts[file.replace(" copy", "")] for file in parts)
+
+
+def test_flaws_of_a_given_split_are_reported(tmp_path):
+    first, *_ = write_folders(tmp_path, ["train/a", "test/a", "test/b"])
+    shutil.copy(first, tmp_path / "test/a/copy.png")
+    with pytest.warns(UserWarning) as caught:
+        assert len(load_dataset(tmp_path).test) == 11
+    copies, unseen = (str(warning.message) for warning in caught)
+    assert "copy.png" in copies and unseen.endswith("none to train on (1): b")
+
+
+def test_image_size(tmp_path):
+    write_folders(tmp_path, ["a", "b"], size=(12, 10))
+    assert load_dataset(tmp_path).input_shape == (12, 10, 3)
+    assert load_dataset(tmp_path, image_size=(6, 7, 1)).input_shape == (6, 7, 1)
+    write_photo(tmp_path / "a/other.png")
+    assert load_dataset(tmp_path).input_shape == (64, 64, 3)
+
+
+@pytest.mark.parametrize(
+    ("source", "options", "message"),
+    [
+        ("cifar-10", {}, "Did you mean 'cifar10'"),
+        ("cifar10", {"group_column": "site"}, "does not apply to the built-in"),
+        ("photos/a", {}, "not in class folders"),
+        ("photos/a/0.png", {}, "not a table"),
+        ("empty", {}, "no images"),
+        ("photos", {"image_size": 100_000}, "1 to 4096"),
+        ("photos", {"test": 20}, "fraction"),
+        ("photos", {"group_column": "site"}, r"\(--group-column\) does not apply to a folder"),
+    ],
+)
+def test_wrong_sources_and_options(tmp_path, monkeypatch, source, options, message):
+    write_folders(tmp_path, ["photos/a", "photos/b"], 1)
+    (tmp_path / "empty").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=message):
+        load_dataset(source, **options)
