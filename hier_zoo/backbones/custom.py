@@ -26,7 +26,7 @@ def body(model: keras.Model, size: Size) -> Body:
 
 
 def _expected_input(model: keras.Model, size: Size) -> tuple[object, tuple[int, ...]]:
-    """How the model's one input is nested, and its shape with free sides filled in. Unbuilt models get RGB."""
+    """How the model's one input is nested, and its shape with whatever is free filled in."""
     inputs = getattr(model, "inputs", None)
     if not inputs:
         return 0, (*size, 3)

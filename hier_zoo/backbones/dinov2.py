@@ -49,7 +49,7 @@ def body(name: str, size: Size, checkpoint: Tensors) -> Body:
 
 
 def _embedded(images: keras.KerasTensor, rows: int, columns: int, unused: Tensors) -> keras.KerasTensor:
-    """Projects each patch. A blank patch comes first; the bias makes it the class token and adds positions."""
+    """Projects a blank patch and the real ones; the bias holds the class token and the positions."""
     kernel, bias = _parameters(unused, "embeddings.patch_embeddings.projection")
     positions = unused.pop("embeddings.position_embeddings")[0]
     side = round((len(positions) - 1) ** 0.5)

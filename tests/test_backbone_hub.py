@@ -1,0 +1,182 @@
+import shutil
+import subprocess
+import sys
+
+import huggingface_hub
+import keras
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from scipy.special import erf, softmax
+
+from hier_zoo.backbones import hub
+from hier_zoo.errors import InputError
+
+WIDTH = 128
+
+
+def images(height, width):
+    return np.random.default_rng(0).normal(size=(2, height, width, 3)).astype("float32")
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """A random DINOv2 checkpoint of two blocks and two heads, with positions for 3x3 patches."""
+    weights = {"embeddings.patch_embeddings.projection": (WIDTH, 3, 14, 14), "layernorm": (WIDTH,)}
+    shapes = {"embeddings.cls_token": (1, 1, WIDTH), "embeddings.position_embeddings": (1, 10, WIDTH)}
+    for block in ("encoder.layer.0", "encoder.layer.1"):
+        for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
+            weights[f"{block}.attention.{part}"] = (WIDTH, WIDTH)
+        weights |= {f"{block}.mlp.fc1": (32, WIDTH), f"{block}.mlp.fc2": (WIDTH, 32)}
+        weights |= {f"{block}.norm{i}": (WIDTH,) for i in (1, 2)}
+        shapes |= {f"{block}.layer_scale{i}.lambda1": (WIDTH,) for i in (1, 2)}
+    for key, shape in weights.items():
+        shapes |= {f"{key}.weight": shape, f"{key}.bias": shape[:1]}
+    random = np.random.default_rng(0)
+    tensors = {
+        key: random.normal(0, 1 if len(shape) == 1 else 0.1, shape).astype("float32")
+        for key, shape in shapes.items()
+    }
+    folder = tmp_path_factory.mktemp("dinov2")
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text("{}")
+    return folder
+
+
+def reference_tokens(t, image):
+    """The transformer in NumPy, for one 42x42 image."""
+
+    def norm(x, key):
+        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+        return x * t[f"{key}.weight"] + t[f"{key}.bias"]
+
+    def linear(x, key):
+        return x @ t[f"{key}.weight"].reshape(-1, x.shape[-1]).T + t[f"{key}.bias"]
+
+    corners = [(row, column) for row in (0, 14, 28) for column in (0, 14, 28)]
+    patches = np.stack([image[r : r + 14, c : c + 14].transpose(2, 0, 1).ravel() for r, c in corners])
+    x = np.vstack([t["embeddings.cls_token"][0], linear(patches, "embeddings.patch_embeddings.projection")])
+    x = x + t["embeddings.position_embeddings"][0]
+    for block in ("encoder.layer.0", "encoder.layer.1"):
+        q, k, v = (
+            np.hsplit(linear(norm(x, f"{block}.norm1"), f"{block}.attention.attention.{part}"), 2)
+            for part in ("query", "key", "value")
+        )
+        heads = np.hstack([softmax(q[i] @ k[i].T / 8, -1) @ v[i] for i in (0, 1)])
+        x = x + t[f"{block}.layer_scale1.lambda1"] * linear(heads, f"{block}.attention.output.dense")
+        h = linear(norm(x, f"{block}.norm2"), f"{block}.mlp.fc1")
+        x = x + t[f"{block}.layer_scale2.lambda1"] * linear(h * (1 + erf(h / 2**0.5)) / 2, f"{block}.mlp.fc2")
+    return norm(x, "layernorm")
+
+
+@pytest.mark.both_backends
+def test_dinov2_equals_a_numpy_transformer(tiny):
+    body = hub.body("dinov2_small", (42, 42), weights=tiny)
+    outputs = [np.array(output)[1] for output in body.network(images(42, 42))]
+    tokens = reference_tokens(load_file(tiny / "model.safetensors"), images(42, 42)[1])
+    np.testing.assert_allclose(outputs[-2], tokens[1:].reshape(3, 3, -1), atol=1e-3)
+    summary = np.concatenate([tokens[0], tokens[1:].mean(0)])
+    np.testing.assert_allclose(outputs[body.summary_index][0, 0], summary, atol=1e-3)
+
+
+def test_dinov2_rounds_each_side_to_whole_patches(tiny):
+    network = hub.body("dinov2_small", (32, 64), weights=str(tiny / "model.safetensors")).network
+    assert network.input_shape == (None, 28, 70, 3)
+    assert [o.shape[1:] for o in network.outputs] == [(2, 5, WIDTH), (2, 5, WIDTH), (1, 1, 2 * WIDTH)]
+
+
+def test_published_weights_are_downloaded_or_the_failure_explained(tiny, monkeypatch):
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repository, file: str(tiny / file))
+    assert hub.body("dinov2_small", (14, 14), weights="pretrained").summary_index == 2
+
+    def offline(*args):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(InputError, match=r"(?s)facebook/dinov2-small: no route.*weights=FOLDER"):
+        hub.body("dinov2_small", (14, 14), weights="imagenet")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda file: file.unlink(), "There is no .*model.safetensors"),
+        (lambda file: file.write_bytes(file.read_bytes()[:9000]), "Could not read"),
+        (lambda file: save_file({"conv1.weight": np.zeros(1)}, file), "is missing"),
+        (lambda file: save_file(load_file(file) | {"registers": np.zeros(1)}, file), "unexpected tensor"),
+    ],
+)
+def test_damaged_folder(tiny, tmp_path, damage, message):
+    damage(shutil.copytree(tiny, tmp_path / "copy") / "model.safetensors")
+    with pytest.raises(InputError, match=f"{message}.*weights=FOLDER"):
+        hub.body("dinov2_small", (14, 14), weights=tmp_path / "copy")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weights": None}, "only with trained weights. Pass weights='imagenet'"),
+        ({"weights": "imagenet", "width": 0.5}, "only at width=1"),
+        ({"weights": "imagenet"}, r"pip install 'hier_zoo\[hub\]'"),
+    ],
+)
+def test_refusals_come_before_any_download(options, message, monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *args: pytest.fail("downloaded"))
+    with pytest.raises(InputError, match=message):
+        hub.body("resnet18", (32, 32), **options)
+
+
+def test_a_shared_name_goes_by_its_weights(tmp_path):
+    choices = (None, tmp_path / "keras.weights.h5", "imagenet", tmp_path, tmp_path / "model.safetensors")
+    assert [hub.serves("resnet50", weights) for weights in choices] == [False, False, True, True, True]
+    assert hub.serves("resnet18", None)
+    assert not hub.serves("vgg16", "imagenet")
+
+
+@pytest.mark.slow
+def test_dinov2_equals_kerashub_with_interpolated_positions():
+    keras_hub = pytest.importorskip("keras_hub", exc_type=ImportError)
+    network = hub.body("dinov2_small", (84, 84), weights="imagenet").network
+    oracle = keras_hub.models.Backbone.from_preset("hf://facebook/dinov2-small", image_shape=(84, 84, 3))
+    tokens = np.array(oracle({"images": images(84, 84)}))
+    *_, patches, summary = map(np.array, network(images(84, 84)))
+    np.testing.assert_allclose(patches.reshape(2, 36, -1), tokens[:, 1:], atol=1e-3)
+    np.testing.assert_allclose(summary[:, 0, 0, :384], tokens[:, 0], atol=1e-3)
+
+
+RELOAD = """
+import sys; sys.modules["keras_hub"] = sys.modules["huggingface_hub"] = sys.modules["hier_zoo"] = None
+import keras, numpy as np
+np.save("reloaded.npy", keras.saving.load_model("body.keras")(np.load("images.npy"))[-1])
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", hub.NAMES)
+def test_published_body_reloads_alone_exports_and_trains_in_bfloat16(name, tmp_path):
+    pytest.importorskip("keras_hub", exc_type=ImportError)
+    tf = pytest.importorskip("tensorflow")
+    x = images(56, 70)
+    network = hub.body(name, (56, 70), weights="imagenet").network
+    expected = np.array(network(x)[-1])
+
+    network.save(tmp_path / "body.keras")
+    np.save(tmp_path / "images.npy", x)
+    subprocess.run([sys.executable, "-c", RELOAD], cwd=tmp_path, check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "reloaded.npy"), expected, atol=1e-3)
+
+    network.export(tmp_path / "served", verbose=False)
+    np.testing.assert_allclose(tf.saved_model.load(tmp_path / "served").serve(x)[-1], expected, atol=1e-3)
+
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        mixed = hub.body(name, (56, 70), weights="imagenet").network
+    finally:
+        keras.config.set_dtype_policy("float32")
+    model = keras.Model(mixed.input, mixed.outputs[-1])
+    assert model.output.dtype == "bfloat16"
+    model.compile("sgd", "mse", jit_compile=True)
+    assert np.corrcoef(model.predict_on_batch(x).astype("float32").ravel(), expected.ravel())[0, 1] > 0.9
+    assert np.isfinite(model.train_on_batch(x, expected))
+    assert model.jit_compile
