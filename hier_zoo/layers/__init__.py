@@ -1,0 +1,20 @@
+"""Serialisable layers, written once in `keras.ops`."""
+
+from hier_zoo.layers.attention import AttentionFusion
+from hier_zoo.layers.capsules import CapsuleLengths, JoinParents, PrimaryCapsules, Squash
+from hier_zoo.layers.heads import AncestorScores, ConditionalPrior
+from hier_zoo.layers.pixels import Pixels
+from hier_zoo.layers.routing import CapsuleRouting, TaxonomyRouting
+
+__all__ = [
+    "AncestorScores",
+    "AttentionFusion",
+    "CapsuleLengths",
+    "CapsuleRouting",
+    "ConditionalPrior",
+    "JoinParents",
+    "Pixels",
+    "PrimaryCapsules",
+    "Squash",
+    "TaxonomyRouting",
+]

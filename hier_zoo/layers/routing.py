@@ -1,0 +1,233 @@
+"""Routing by agreement: one loop, used plainly and with HT-CapsNet's taxonomy guidance."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from hier_zoo.layers.capsules import lengths, squash
+from hier_zoo.layers.common import Shape, Tensor, serializable, softmax
+
+
+class Votes:
+    """The votes `v[b, i, k] = inputs[b, i] @ kernel[i, :, k]`, as the two sums that routing takes.
+
+    Where input capsules are the smaller, the votes are never formed: each sum goes through the
+    kernel again, with intermediates of size e in place of d.
+    """
+
+    def __init__(self, inputs: Tensor, kernel: Tensor) -> None:
+        self.inputs = inputs
+        self.formed = kernel.shape[1] >= kernel.shape[3]
+        # Classes lead in both layouts, so that every sum below is one batched matrix product.
+        if self.formed:
+            self.values = ops.einsum("bie,iekd->bkid", inputs, kernel)
+        else:
+            self.kernel = ops.transpose(kernel, (2, 0, 1, 3))
+
+    def weighted_sum(self, coupling: Tensor) -> Tensor:
+        """`(b, k, i)` -> `(b, k, d)`"""
+        coupling = ops.cast(coupling, self.inputs.dtype)
+        if self.formed:
+            return ops.einsum("bki,bkid->bkd", coupling, self.values)
+        weighted = ops.expand_dims(ops.transpose(coupling, (1, 0, 2)), -1) * self.inputs
+        return ops.einsum("kbie,kied->bkd", weighted, self.kernel)
+
+    def agreement(self, capsules: Tensor) -> Tensor:
+        """`(b, k, d)` -> `(b, k, i)`, in float32"""
+        capsules = ops.cast(capsules, self.inputs.dtype)
+        if self.formed:
+            return ops.cast(ops.einsum("bkid,bkd->bki", self.values, capsules), "float32")
+        pulled_back = ops.einsum("bkd,kied->kbie", capsules, self.kernel)
+        return ops.cast(ops.transpose(ops.sum(pulled_back * self.inputs, axis=-1), (1, 0, 2)), "float32")
+
+
+def route(
+    inputs: Tensor, kernel: Tensor, iterations: int, expected: Tensor = None, sharpness: Tensor = None
+) -> Tensor:
+    """Dynamic routing (Sabour et al. 2017) from `(b, i, e)` to `(b, k, d)` float32 capsules.
+
+    `expected` `(b, k, d)` gates each vote by sigmoid(<vote, expected>). The gate is a scalar per
+    vote, so it multiplies the sums' weights and not the votes. `sharpness` `(b, k, i)` scales the
+    routing logits inside the softmax.
+    """
+    classes = kernel.shape[2]
+    votes = Votes(inputs, kernel)
+    gate = None if expected is None else ops.sigmoid(votes.agreement(expected))
+
+    def gated(weights: Tensor) -> Tensor:
+        return weights if gate is None else gate * weights
+
+    # The first round's couplings are uniform; without a gate it is a plain matrix product.
+    if gate is None:
+        capsules = squash(ops.einsum("bie,iekd->bkd", inputs, kernel) / classes)
+    else:
+        capsules = squash(votes.weighted_sum(gate) / classes)
+    logits = 0.0
+    for _ in range(iterations - 1):
+        logits += gated(votes.agreement(capsules))
+        scaled = logits if sharpness is None else sharpness * logits
+        coupling = ops.swapaxes(softmax(ops.swapaxes(scaled, 1, 2)), 1, 2)
+        capsules = squash(votes.weighted_sum(gated(coupling)))
+    return capsules
+
+
+@serializable
+class CapsuleRouting(keras.layers.Layer):
+    """One level of class capsules by plain dynamic routing: `(b, i, e)` -> `(b, classes, dim)`."""
+
+    def __init__(
+        self, classes: int, dim: int, iterations: int = 3, vote_std: float = 0.1, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.classes = classes
+        self.dim = dim
+        self.iterations = iterations
+        self.vote_std = vote_std
+
+    def build(self, inputs_shape: Shape) -> None:
+        self.kernel = self.add_weight(
+            shape=(*inputs_shape[1:], self.classes, self.dim),
+            initializer=keras.initializers.RandomNormal(stddev=self.vote_std),
+            name="kernel",
+        )
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return ops.cast(route(inputs, ops.convert_to_tensor(self.kernel), self.iterations), inputs.dtype)
+
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return (inputs_shape[0], self.classes, self.dim)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("classes", "dim", "iterations", "vote_std")
+        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+
+
+@serializable
+class TaxonomyRouting(CapsuleRouting):
+    """One level of HT-CapsNet's hierarchical taxonomy-aware routing, HTR (Noor et al. 2025).
+
+    Votes are gated by their agreement with the parent capsules, routed under a mask made from the
+    taxonomy, refined by attention to the parents, and layer-normalised. The top level has no
+    parents: it routes plainly and attends to itself. Where text and code differ, this follows the
+    authors' code (docs/models.md).
+
+    Args:
+        parent_slots: Each class's parents, `(classes, most parents)`. None drops the mask.
+        agreement: False drops the gate and its weights.
+        temperature, mask_slope, mask_center, mask_high, mask_low: τ, λ_T, μ_c, β_h and β_l.
+        gamma: The layer norm's starting scale. The default starts every length at 0.5; the authors'
+            1.0 starts it at sqrt(dim), far outside the margins.
+
+    Shapes: inputs `(b, i, e)`, parents `(b, j, e)` -> `(b, classes, dim)`
+    """
+
+    def __init__(
+        self,
+        classes: int,
+        dim: int,
+        parent_slots: Sequence[Sequence[int]] | None = None,
+        agreement: bool = True,
+        num_heads: int = 16,
+        key_dim: int = 32,
+        temperature: float = 0.5,
+        mask_slope: float = 0.5,
+        mask_center: float = 0.5,
+        mask_high: float = 0.99,
+        mask_low: float = 0.1,
+        gamma: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(classes, dim, **kwargs)
+        self.parent_slots = None if parent_slots is None else np.array(parent_slots, "int32")
+        self.agreement = agreement
+        self.num_heads = num_heads
+        self.key_dim = key_dim
+        self.temperature = temperature
+        self.mask_slope = mask_slope
+        self.mask_center = mask_center
+        self.mask_high = mask_high
+        self.mask_low = mask_low
+        self.gamma = gamma
+
+    def build(self, inputs_shape: Shape, parents_shape: Shape | None = None) -> None:
+        def weight(name: str, shape: Shape, initializer: Any, autocast: bool = True) -> keras.Variable:
+            return self.add_weight(shape=shape, initializer=initializer, name=name, autocast=autocast)
+
+        super().build(inputs_shape)
+        context_dim = self.dim if parents_shape is None else parents_shape[-1]
+        if parents_shape is not None and self.agreement:
+            self.gate = weight("gate", (self.classes, parents_shape[1]), keras.initializers.Constant(0.5))
+            self.parent_transform = weight(
+                "parent_transform", (context_dim, self.dim), keras.initializers.RandomNormal(stddev=0.1)
+            )
+        heads = (self.num_heads, self.key_dim)
+        self.query_kernel = weight("query_kernel", (self.dim, *heads), "glorot_uniform")
+        self.key_kernel = weight("key_kernel", (context_dim, *heads), "glorot_uniform")
+        self.value_kernel = weight("value_kernel", (context_dim, *heads), "glorot_uniform")
+        self.output_kernel = weight("output_kernel", (*heads, self.dim), "glorot_uniform")
+        self.query_bias = weight("query_bias", heads, "zeros")
+        self.key_bias = weight("key_bias", heads, "zeros")
+        self.value_bias = weight("value_bias", heads, "zeros")
+        self.output_bias = weight("output_bias", (self.dim,), "zeros")
+        gamma = 0.5 / math.sqrt(self.dim) if self.gamma is None else self.gamma
+        self.norm_gamma = weight("norm_gamma", (self.dim,), keras.initializers.Constant(gamma), False)
+        self.norm_beta = weight("norm_beta", (self.dim,), "zeros", False)
+
+    def call(self, inputs: Tensor, parents: Tensor = None) -> Tensor:
+        expected = sharpness = None
+        if parents is not None:
+            sharpness = self.temperature * self.mask(parents, inputs.shape[1])
+            if self.agreement:
+                # Summing over parents first avoids a (b, i, k, j) intermediate.
+                expected = ops.einsum("kj,bjd->bkd", self.gate, ops.matmul(parents, self.parent_transform))
+        routed = route(inputs, ops.convert_to_tensor(self.kernel), self.iterations, expected, sharpness)
+        queries = ops.cast(routed, inputs.dtype)
+        attended = self._attend(queries, queries if parents is None else parents)
+        return ops.cast(self._normalize(routed + ops.cast(attended, "float32")), inputs.dtype)
+
+    def mask(self, parents: Tensor, count: int) -> Tensor:
+        """`(b, k, i)`: input i takes the row of parent i mod j, and leftover inputs take row 0."""
+        if self.parent_slots is None:
+            return 1.0
+
+        def soft(strength: Tensor) -> Tensor:
+            step = ops.sigmoid(self.mask_slope * (strength - self.mask_center))
+            return self.mask_low + (self.mask_high - self.mask_low) * step
+
+        positions, rows = np.arange(count, dtype="int32"), parents.shape[1]
+        row = np.where(positions < count - count % rows, positions % rows, 0)
+        is_child = ops.any(ops.equal(self.parent_slots[:, None, :], row[None, :, None]), axis=-1)
+        of_children = ops.take(soft(softmax(lengths(parents))), row, axis=1)
+        return ops.where(is_child, ops.expand_dims(of_children, 1), soft(ops.zeros((), "float32")))
+
+    def _attend(self, capsules: Tensor, context: Tensor) -> Tensor:
+        # Written out because Keras' layer picks a cuDNN kernel that refuses some class counts.
+        def project(vectors: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+            return ops.einsum("bke,ehc->bhkc", vectors, kernel) + ops.expand_dims(bias, 1)
+
+        queries = project(capsules, self.query_kernel, self.query_bias) / math.sqrt(self.key_dim)
+        keys = project(context, self.key_kernel, self.key_bias)
+        values = project(context, self.value_kernel, self.value_bias)
+        weights = ops.cast(softmax(ops.einsum("bhkc,bhjc->bhkj", queries, keys)), values.dtype)
+        return ops.einsum("bhkc,hcd->bkd", ops.matmul(weights, values), self.output_kernel) + self.output_bias
+
+    def _normalize(self, capsules: Tensor) -> Tensor:
+        centered = capsules - ops.mean(capsules, axis=-1, keepdims=True)
+        variance = ops.mean(ops.square(centered), axis=-1, keepdims=True)
+        return self.norm_gamma * centered * ops.rsqrt(variance + 1e-6) + self.norm_beta
+
+    def compute_output_shape(self, inputs_shape: Shape, parents_shape: Shape | None = None) -> Shape:
+        return super().compute_output_shape(inputs_shape)
+
+    def get_config(self) -> dict[str, Any]:
+        names = ["agreement", "num_heads", "key_dim", "temperature", "gamma"]
+        names += ["mask_slope", "mask_center", "mask_high", "mask_low"]
+        return {
+            **super().get_config(),
+            **{name: getattr(self, name) for name in names},
+            "parent_slots": None if self.parent_slots is None else self.parent_slots.tolist(),
+        }

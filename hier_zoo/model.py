@@ -1,0 +1,265 @@
+"""The Keras model class that every builder returns."""
+
+from collections.abc import Mapping
+from itertools import zip_longest
+from typing import Any
+
+import keras
+import numpy as np
+import pandas as pd
+from keras import ops
+
+from hier_zoo import level_weights, targets
+from hier_zoo.calibration import Calibration
+from hier_zoo.data.pixels import checked_images
+from hier_zoo.errors import InputError, require_known
+from hier_zoo.files import PathLike
+from hier_zoo.keras_metrics import HierarchicalMetrics
+from hier_zoo.layers.common import Tensor, serializable
+from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
+from hier_zoo.objectives import Batch, Objective
+from hier_zoo.taxonomy import Taxonomy
+
+FORMAT_VERSION = 1
+CAPSULES = "__capsules__"
+HOST_DATA = (np.ndarray, list, tuple, pd.Series, pd.DataFrame)
+
+
+@serializable
+class HierarchicalModel(keras.Model):
+    """A Functional model from 0-255 pixels to `{level name: (batch, slots) raw scores}`.
+
+    Call it as `HierarchicalModel(images, scores, taxonomy=...)`.
+
+    Args:
+        score_kind: "logits" or capsule "lengths". It picks the default loss and level weights.
+        flat: Whether only the finest level is trained.
+        objective: An architecture's own loss terms. If it needs capsules, add a list of them to the
+            outputs under the key `CAPSULES`; only training steps return it.
+        calibration: Set by `hier_zoo.train`; dropped when `fit` changes the weights.
+        options: What `hier_zoo.build` was given, for the record.
+    """
+
+    # Keras restores a Functional subclass only if these are named *args and **kwargs.
+    def __init__(
+        self,
+        *args: Any,
+        taxonomy: Taxonomy,
+        score_kind: str = "logits",
+        flat: bool = False,
+        objective: Objective | None = None,
+        calibration: Calibration | None = None,
+        options: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        require_known("score_kind", score_kind, ("logits", "lengths"))
+        self.taxonomy = taxonomy
+        self.score_kind = score_kind
+        self.flat = flat
+        self.objective = objective or Objective(name="objective")
+        self.calibration = calibration
+        self.options = dict(options or {})
+        self._check_outputs()
+        # A variable, so that a callback's change reaches the compiled step on every backend.
+        self.level_weights = self.add_weight(
+            shape=(taxonomy.depth,),
+            initializer="zeros",
+            dtype="float32",
+            trainable=False,
+            autocast=False,
+            aggregation="mean",
+            name="level_weights",
+        )
+        self.level_weights.assign(self.default_level_weights())
+        self.level_loss = self.default_loss()
+        self.hierarchical_metrics = HierarchicalMetrics(taxonomy)
+
+    def _check_outputs(self) -> None:
+        outputs = self.output if isinstance(self.output, Mapping) else {}
+        found = {name: scores.shape[1:] for name, scores in outputs.items() if name != CAPSULES}
+        names, counts = self.taxonomy.level_names, self.taxonomy.slot_counts
+        expected = {name: (count,) for name, count in zip(names, counts, strict=True)}
+        if found != expected:
+            raise InputError(f"The outputs must be a dict by level with shapes {expected}, not {found}.")
+
+    def require_taxonomy(self, taxonomy: Taxonomy) -> None:
+        """Raises unless `taxonomy` gives the same meaning to every output as the model's own."""
+        if taxonomy == self.taxonomy:
+            return
+        pairs = zip_longest(self.taxonomy.leaves, taxonomy.leaves, fillvalue=("nothing",))
+        detail = next(
+            (
+                f"leaf {leaf} is {' > '.join(own)} in the model and {' > '.join(other)} in the data"
+                for leaf, (own, other) in enumerate(pairs)
+                if own != other
+            ),
+            f"its levels are {self.taxonomy.level_names}, with other names or class ids in the data",
+        )
+        raise InputError(
+            f"The model was built for another taxonomy: {detail}. Load the data with taxonomy=model.taxonomy."
+        )
+
+    def default_loss(self, label_smoothing: float = 0.0) -> keras.Loss:
+        return CrossEntropy(label_smoothing) if self.score_kind == "logits" else MarginLoss()
+
+    def default_level_weights(self) -> np.ndarray:
+        if self.flat:
+            return level_weights.leaf_only(self.taxonomy.depth)
+        if self.score_kind == "lengths":
+            return level_weights.by_size(self.taxonomy.slot_counts)
+        return level_weights.equal(self.taxonomy.depth)
+
+    @property
+    def level_scales(self) -> Any:
+        """What each level's scores are multiplied by before they are summed along a path."""
+        if self.calibration is not None:
+            return self.calibration.level_scales
+        return level_weights.leaf_only(self.taxonomy.depth) if self.flat else np.ones(self.taxonomy.depth)
+
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> dict[str, Tensor]:
+        return self._visible(super().call(inputs, training=training, mask=mask), training)
+
+    def compute_output_spec(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Any:
+        return self._visible(super().compute_output_spec(inputs), training)
+
+    def _visible(self, outputs: dict[str, Tensor], training: bool | None) -> dict[str, Tensor]:
+        keys = [*self.taxonomy.level_names, *([CAPSULES] if training and CAPSULES in outputs else [])]
+        return {key: outputs[key] for key in keys}
+
+    def image_losses(
+        self, images: Tensor, level_targets: list[Tensor], outputs: Any, loss: keras.Loss, training: bool
+    ) -> Tensor:
+        """The `(b,)` weighted sum of the levels' losses, plus the objective's own term."""
+        scores = [outputs[level] for level in self.taxonomy.level_names]
+        batch = Batch(self, images, level_targets, scores, list(outputs.get(CAPSULES, [])), training)
+        by_level = ops.stack(self.objective.level_losses(batch, loss), axis=1)
+        return ops.sum(by_level * self.level_weights, axis=1) + self.objective.extra_loss(batch)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        _, level_targets, in_range = targets.read(self.taxonomy, y)
+        losses = self.image_losses(x, level_targets, y_pred, self.level_loss, training)
+        # A compiled step cannot raise, so a bad label from a data pipeline shows as a NaN loss.
+        total = BatchMean()(losses, losses, sample_weight) + ops.where(in_range, 0.0, np.nan)
+        return total + super().compute_loss() if self.losses else total
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Tensor]:
+        self.hierarchical_metrics.update_state(targets.read(self.taxonomy, y)[0], y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    def compile(
+        self,
+        optimizer: Any = "adam",
+        loss: keras.Loss | None = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As in Keras, with the right loss and the hierarchical metrics built in.
+
+        `loss` replaces the loss of every level and is given one-hot targets and raw scores.
+        `loss_weights` is a dict by level name or a list, coarsest first.
+        """
+        if loss is not None and not _takes_raw_scores(loss):
+            raise InputError(
+                f"loss={loss!r} does not fit a model whose outputs are {self.score_kind} by level. Leave it "
+                "out, or pass one keras.Loss for one-hot targets and raw scores, such as "
+                "hier_zoo.losses.MarginLoss() or CategoricalCrossentropy(from_logits=True)."
+            )
+        if extra := [name for name in keras.tree.flatten([metrics, weighted_metrics]) if name not in _SHOWN]:
+            raise InputError(
+                f"The metrics {extra} cannot be applied to scores by level. Level accuracies, exact match, "
+                "consistency, hP, hR and hF1 are always shown; hier_zoo.score gives more."
+            )
+        if loss_weights is not None:
+            self.level_weights.assign(level_weights.given(loss_weights, self.taxonomy.level_names))
+        self.level_loss = loss or self.default_loss()
+        super().compile(optimizer, **kwargs)
+
+    def get_compile_config(self) -> dict[str, Any] | None:
+        if not self.compiled:
+            return None
+        return {**super().get_compile_config(), "loss": keras.saving.serialize_keras_object(self.level_loss)}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        self.optimizer.build(self.trainable_variables)
+
+    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """As in Keras. Arrays are checked first, and labels may take any form of `Taxonomy.encode`."""
+        x, y = self._checked(x, y)
+        if isinstance(validation := kwargs.get("validation_data"), tuple | list):
+            kwargs["validation_data"] = (*self._checked(*validation[:2]), *validation[2:])
+        if kwargs.get("class_weight") and isinstance(y, np.ndarray) and y.ndim > 1:
+            raise InputError("class_weight needs leaf ids as labels. With other labels, pass sample_weight.")
+        self.calibration = None
+        return super().fit(x, y, *args, **kwargs)
+
+    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        return super().evaluate(*self._checked(x, y), *args, **kwargs)
+
+    def predict(self, x: Any, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+        """Raw scores by level. `hier_zoo.predict` gives names and confidences."""
+        return self._visible(super().predict(self._checked(x, None)[0], *args, **kwargs), False)
+
+    def _checked(self, images: Any, labels: Any) -> tuple[Any, Any]:
+        if not (isinstance(images, HOST_DATA) or ops.is_tensor(images)):
+            return images, labels
+        images = checked_images(np.asarray(images), self.input_shape[1:])
+        if labels is None or targets.are_soft(self.taxonomy, labels):
+            return images, labels
+        ids = self.taxonomy.encode(labels)
+        if len(ids) != len(images):
+            raise InputError(f"There are {len(images):,} images but {len(ids):,} labels.")
+        # Leaf ids stay as they are, because Keras reads `class_weight` from them.
+        is_leaf_ids = getattr(labels, "ndim", 0) == 1 and np.asarray(labels).dtype.kind in "iu"
+        return images, np.asarray(labels, "int32") if is_leaf_ids else ids
+
+    def export(self, filepath: PathLike, format: str = "tf_saved_model", **options: Any) -> None:
+        """Writes a SavedModel, as `hier_zoo.export` does."""
+        import hier_zoo
+
+        require_known("export format", format, ("tf_saved_model",))
+        options.pop("verbose", None)
+        hier_zoo.export(self, filepath, **options)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "format_version": FORMAT_VERSION,
+            "taxonomy": self.taxonomy.to_dict(),
+            "score_kind": self.score_kind,
+            "flat": self.flat,
+            "objective": keras.saving.serialize_keras_object(self.objective),
+            "calibration": self.calibration and self.calibration.to_dict(),
+            "options": dict(self.options),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "HierarchicalModel":
+        config = dict(config)
+        if (version := config.pop("format_version")) > FORMAT_VERSION:
+            raise InputError(f"This model has format {version}, from a newer hier_zoo. Upgrade to open it.")
+        config["taxonomy"] = Taxonomy.from_dict(config["taxonomy"])
+        config["objective"] = keras.saving.deserialize_keras_object(config["objective"], custom_objects)
+        config["calibration"] = config["calibration"] and Calibration.from_dict(config["calibration"])
+        return super().from_config(config, custom_objects)
+
+
+_SHOWN = (None, "accuracy", "acc")
+
+
+def _takes_raw_scores(loss: Any) -> bool:
+    return (
+        isinstance(loss, keras.Loss)
+        and not isinstance(loss, keras.losses.SparseCategoricalCrossentropy)
+        and loss.get_config().get("from_logits", True)
+    )

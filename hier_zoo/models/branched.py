@@ -1,0 +1,169 @@
+"""The branched CNNs. Each maps images to logits by level.
+
+`branch_units` is one width for all branches or one per level. `**trunk` are the options of `Trunk`.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import keras
+
+from hier_zoo.backbones import Features, Trunk
+from hier_zoo.errors import InputError
+from hier_zoo.layers import AttentionFusion, ConditionalPrior
+from hier_zoo.layers.common import Tensor
+from hier_zoo.model import HierarchicalModel
+from hier_zoo.models.parts import Branches, PerLevel, classifier, joined, level_logits, paper_units
+from hier_zoo.models.registry import register
+from hier_zoo.objectives import TeacherForcing
+from hier_zoo.taxonomy import Taxonomy
+
+Link = Callable[[Tensor, Tensor], Tensor]
+SEO_UNITS = (256, 1024, 4096)
+
+
+def _branches(
+    taxonomy: Taxonomy,
+    trunk: Trunk,
+    units: PerLevel | None,
+    dropout: float,
+    default_units: Sequence[int] | None = None,
+    link_taps: Link | None = None,
+    link_branches: Link | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    """The input, and each level's branch output. A link passes a level's tensor on to the next."""
+    features, branches = trunk.features(), Branches(trunk, dropout)
+    taps = features.vectors(taxonomy.depth)
+    widths = branches.units(units, default_units or paper_units(trunk), taxonomy.depth)
+    hidden = branches.open(taxonomy, list(accumulate(taps, link_taps)) if link_taps else taps, widths)
+    return features.images, branches.close(
+        list(accumulate(hidden, link_branches)) if link_branches else hidden
+    )
+
+
+def _require_one_width(model: str, units: PerLevel | None) -> None:
+    if len(set(keras.tree.flatten(units))) > 1:
+        raise InputError(f"{model} sums its branches, so branch_units must be equal, not {units!r}.")
+
+
+@register(paper="Zhu & Bain 2017")
+def b_cnn(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    branch_units: PerLevel | None = None,
+    dropout: float = 0.5,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """B-CNN: an independent branch per level, finer levels reading deeper blocks."""
+    return classifier(
+        *_branches(taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout), taxonomy
+    )
+
+
+@register(paper="Zhang et al. 2021")
+def h_cnn(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    branch_units: PerLevel | None = None,
+    dropout: float = 0.5,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """H-CNN: each branch also reads the taps of the coarser levels."""
+    parts = _branches(taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout, link_taps=joined)
+    return classifier(*parts, taxonomy)
+
+
+@register(paper="Seo & Shin 2019")
+def h_cnn_seo(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "vgg19_style",
+    branch_units: PerLevel | None = None,
+    dropout: float = 0.5,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """H-CNN for fashion: a B-CNN on a VGG19-style trunk."""
+    parts = _branches(taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout, SEO_UNITS)
+    return classifier(*parts, taxonomy)
+
+
+@register(paper="Inoue et al. 2020")
+def add_net(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    branch_units: PerLevel | None = None,
+    dropout: float = 0.5,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """Add-net: each branch's output is added to the next."""
+    _require_one_width("add_net", branch_units)
+    options = Trunk(backbone=backbone, **trunk)
+    parts = _branches(taxonomy, options, branch_units, dropout, [256], link_branches=keras.ops.add)
+    return classifier(*parts, taxonomy)
+
+
+@register(paper="Inoue et al. 2020")
+def concat_net(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    branch_units: PerLevel | None = None,
+    dropout: float = 0.5,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """Concat-net: each branch's output is appended to the next."""
+    parts = _branches(
+        taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout, link_branches=joined
+    )
+    return classifier(*parts, taxonomy)
+
+
+@register(paper="Pizarro et al. 2023")
+def ba_cnn(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    branch_units: PerLevel | None = None,
+    attention_units: int = 64,
+    dropout: float = 0.5,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """BA-CNN: every level attends to all branches, coarser and finer.
+
+    BA-CNN* is `attention_units=2048` with `branch_units` 32 (CIFAR-10), 256 (CIFAR-100) or 16
+    (Fashion-MNIST).
+    """
+    _require_one_width("ba_cnn", branch_units)
+    images, branches = _branches(taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout, [256])
+    fused, _ = AttentionFusion(attention_units, name="attention")(branches)
+    return classifier(images, keras.ops.unstack(fused, axis=1), taxonomy)
+
+
+@register(paper="Kolisnik et al. 2021")
+def condition_cnn(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_b",
+    branch_units: PerLevel | None = None,
+    dropout: float = 0.5,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """Condition-CNN: a private block per level, and a learned prior from parent to child.
+
+    The ReLU on the finer levels' own logits is in the authors' code.
+    """
+    options, levels = Trunk(backbone=backbone, **trunk), range(taxonomy.depth)
+    shared, branches = options.features(), Branches(options, dropout)
+    blocks = [options.block(shared.grid(), 5, 3, prefix=f"level{level + 1}_") for level in levels]
+    taps = Features(shared.images, blocks, spatial=True).vectors(taxonomy.depth)
+    hidden = branches.close(branches.open(taxonomy, taps, branches.units(branch_units, SEO_UNITS, len(taps))))
+    logits = [level_logits(hidden[0], taxonomy, 0)]
+    for level in levels[1:]:
+        own = level_logits(hidden[level], taxonomy, level, "relu")
+        logits.append(ConditionalPrior(name=f"level{level + 1}_prior")(own, logits[-1]))
+    outputs = dict(zip(taxonomy.level_names, logits, strict=True))
+    return HierarchicalModel(shared.images, outputs, taxonomy=taxonomy, objective=TeacherForcing())

@@ -1,0 +1,183 @@
+"""The capsule networks. Each maps images to capsule lengths by level.
+
+`capsule_dims` is one size for all levels or one per level; where it defaults to None, sizes halve from
+`top_capsule_dim` down to 4. `**trunk` are the options of `Trunk`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from hier_zoo.backbones import Trunk
+from hier_zoo.errors import InputError
+from hier_zoo.layers import CapsuleRouting, JoinParents, PrimaryCapsules, TaxonomyRouting
+from hier_zoo.model import HierarchicalModel
+from hier_zoo.models import capsule_parts as parts
+from hier_zoo.models.parts import PerLevel, per_level
+from hier_zoo.models.registry import register
+from hier_zoo.objectives import ConsistencyPenalty
+from hier_zoo.taxonomy import Taxonomy
+
+
+def _plain_routing(
+    taxonomy: Taxonomy, dims: Sequence[int], wiring: parts.Wiring, iterations: int
+) -> list[CapsuleRouting]:
+    """A routing layer for each of the finest `len(dims)` levels."""
+    first = taxonomy.depth - len(dims)
+    classes = taxonomy.slot_counts[first:]
+    parts.require_fit(classes, dims, wiring, iterations)
+    return [
+        CapsuleRouting(count, dim, iterations, name=f"level{number}_features")
+        for number, (count, dim) in enumerate(zip(classes, dims, strict=True), start=first + 1)
+    ]
+
+
+def _decoder_units(given: Sequence[int] | None, trunk: Trunk) -> list[int]:
+    return [trunk.scaled(512), trunk.scaled(1024)] if given is None else keras.tree.flatten(given)
+
+
+@register(paper="Sabour et al. 2017", family="capsule")
+def capsnet(
+    taxonomy: Taxonomy,
+    *,
+    capsule_dims: int = 16,
+    primary_dim: int = 8,
+    routing_iterations: int = 2,
+    decoder_units: Sequence[int] | None = None,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """Flat CapsNet: two convolutions, one routed layer and a decoder."""
+    options = Trunk(**trunk)
+    images, map_ = parts.capsnet_map(options)
+    primary = PrimaryCapsules(primary_dim, name="primary_capsules")(map_)
+    dims = per_level("capsule_dims", capsule_dims, 1)
+    [routing] = _plain_routing(taxonomy, dims, parts.from_primary(primary), routing_iterations)
+    capsules = [routing(primary)]
+    decoder = parts.reconstruction(images, capsules, _decoder_units(decoder_units, options), merge=False)
+    return parts.capsule_classifier(images, capsules, taxonomy, decoder, flat=True)
+
+
+@register(paper="Noor et al. 2022", family="capsule")
+def ml_capsnet(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    capsule_dims: PerLevel = 16,
+    primary_dim: int = 8,
+    routing_iterations: int = 2,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """ML-CapsNet: every level is routed from the primary capsules, independently."""
+    images, primary = parts.primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
+    dims = per_level("capsule_dims", capsule_dims, taxonomy.depth)
+    levels = _plain_routing(taxonomy, dims, parts.from_primary(primary), routing_iterations)
+    return parts.capsule_classifier(images, [routing(primary) for routing in levels], taxonomy)
+
+
+@register(paper="Noor et al. 2023", family="capsule")
+def buh_capsnet(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    capsule_dims: PerLevel = 16,
+    primary_dim: int = 8,
+    routing_iterations: int = 2,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """BUH-CapsNet: bottom-up; each level is routed from the next finer one."""
+    images, primary = parts.primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
+    dims = per_level("capsule_dims", capsule_dims, taxonomy.depth)
+    capsules = [primary]
+    for routing in reversed(_plain_routing(taxonomy, dims, parts.from_children(primary), routing_iterations)):
+        capsules.insert(0, routing(capsules[0]))
+    return parts.capsule_classifier(images, capsules[:-1], taxonomy)
+
+
+@register(paper="Noor & Robles-Kelly 2024", family="capsule")
+def h_capsnet(
+    taxonomy: Taxonomy,
+    *,
+    capsule_dims: PerLevel = 16,
+    primary_dim: int = 8,
+    routing_iterations: int = 2,
+    decoder_units: Sequence[int] | None = None,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """H-CapsNet: a convolutional branch, a routed layer and a decoder per level."""
+    options = Trunk(**trunk)
+    images, maps = parts.branched_maps(options, taxonomy.depth)
+    primaries = [PrimaryCapsules(primary_dim)(map_) for map_ in maps]
+    dims = per_level("capsule_dims", capsule_dims, taxonomy.depth)
+    levels = _plain_routing(taxonomy, dims, parts.from_primary(*primaries), routing_iterations)
+    capsules = [routing(primary) for routing, primary in zip(levels, primaries, strict=True)]
+    decoders = parts.reconstruction(images, capsules, _decoder_units(decoder_units, options), merge=True)
+    return parts.capsule_classifier(images, capsules, taxonomy, decoders)
+
+
+@register(paper="Noor et al. 2024", family="capsule")
+def hd_capsnet(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    capsule_dims: PerLevel | None = None,
+    top_capsule_dim: int = 32,
+    primary_dim: int = 8,
+    routing_iterations: int = 2,
+    consistency_weight: float = 0.2,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """HD-CapsNet: each level is routed from the primary capsules and its parents, with a consistency loss."""
+    images, primary = parts.primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
+    dims = parts.capsule_sizes(capsule_dims, top_capsule_dim, taxonomy.depth)
+    top, *finer = _plain_routing(taxonomy, dims, parts.from_primary_and_parents(primary), routing_iterations)
+    capsules = [top(primary)]
+    for routing in finer:
+        capsules.append(routing(JoinParents()(primary, capsules[-1])))
+    return parts.capsule_classifier(images, capsules, taxonomy, ConsistencyPenalty(consistency_weight))
+
+
+@register(paper="Noor et al. 2025", family="capsule")
+def ht_capsnet(
+    taxonomy: Taxonomy,
+    *,
+    backbone: Any = "base_c",
+    capsule_dims: PerLevel | None = None,
+    top_capsule_dim: int = 64,
+    primary_dim: int = 8,
+    routing_iterations: int = 3,
+    mask: bool = True,
+    agreement: bool = True,
+    num_heads: int = 16,
+    key_dim: int = 32,
+    mask_slope: float = 0.5,
+    gamma: float | None = None,
+    **trunk: Any,
+) -> HierarchicalModel:
+    """HT-CapsNet: HD-CapsNet's wiring with taxonomy-aware routing, agreement gates and attention.
+
+    The paper's ablations are `mask=False` and `agreement=False`. `TaxonomyRouting` explains the rest.
+    """
+    dims = parts.capsule_sizes(capsule_dims, top_capsule_dim, taxonomy.depth)
+    if min(dims) < 2:
+        raise InputError(f"Layer norm erases a capsule of size 1, so capsule_dims cannot be {dims}.")
+    images, primary = parts.primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
+    wiring = parts.from_primary_and_parents(primary)
+    parts.require_fit(taxonomy.slot_counts, dims, wiring, routing_iterations, num_heads)
+    capsules: list[Any] = []
+    for level, (classes, dim) in enumerate(zip(taxonomy.slot_counts, dims, strict=True)):
+        routing = TaxonomyRouting(
+            classes,
+            dim,
+            parent_slots=taxonomy.parents[level].tolist() if level and mask else None,
+            agreement=agreement,
+            iterations=routing_iterations,
+            num_heads=num_heads,
+            key_dim=key_dim,
+            mask_slope=mask_slope,
+            gamma=gamma,
+            name=f"level{level + 1}_features",
+        )
+        inputs = (JoinParents()(primary, capsules[-1]), capsules[-1]) if level else (primary,)
+        capsules.append(routing(*inputs))
+    return parts.capsule_classifier(images, capsules, taxonomy)

@@ -1,0 +1,141 @@
+"""Models by name."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import keras
+
+from hier_zoo.backbones import Trunk
+from hier_zoo.errors import InputError, require_known
+from hier_zoo.model import HierarchicalModel
+from hier_zoo.taxonomy import Taxonomy
+
+Builder = TypeVar("Builder", bound=Callable[..., HierarchicalModel])
+DTYPES = ("float32", "mixed_bfloat16", "mixed_float16")
+
+
+@dataclass(frozen=True)
+class Entry:
+    builder: Callable[..., HierarchicalModel]
+    paper: str
+    family: str
+
+    @property
+    def summary(self) -> str:
+        return (inspect.getdoc(self.builder) or "").partition("\n")[0]
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """Every option with its default. A builder's `**kwargs` stand for the options of `Trunk`."""
+        _, *parameters = inspect.signature(self.builder).parameters.values()
+        own = {p.name: p.default for p in parameters if p.kind is not p.VAR_KEYWORD}
+        shared = {field.name: field.default for field in fields(Trunk)} if len(own) < len(parameters) else {}
+        return {**shared, **own, "dtype": None}
+
+
+_ENTRIES: dict[str, Entry] = {}
+
+
+def register(paper: str = "", family: str = "cnn") -> Callable[[Builder], Builder]:
+    """Adds a builder to the zoo under its function name.
+
+    The builder takes a taxonomy and keyword options, and returns a `HierarchicalModel`. Its `family`,
+    "cnn" or "capsule", chooses among the recipes.
+    """
+    require_known("family", family, ("cnn", "capsule"))
+
+    def add(builder: Builder) -> Builder:
+        taken = _ENTRIES.get(builder.__name__)
+        if taken and taken.builder.__module__ != builder.__module__:
+            raise InputError(f"{taken.builder.__module__} already has a model named {builder.__name__!r}.")
+        _ENTRIES[builder.__name__] = Entry(builder, paper, family)
+        return builder
+
+    return add
+
+
+def list_models() -> list[str]:
+    return list(_ENTRIES)
+
+
+def entry(name: str) -> Entry:
+    require_known("model", name, _ENTRIES)
+    return _ENTRIES[name]
+
+
+def check_options(name: str, options: dict[str, Any]) -> None:
+    defaults = entry(name).defaults
+    for option, value in options.items():
+        require_known(f"{name} option", option, defaults)
+        if isinstance(defaults[option], bool) and not isinstance(value, bool):
+            raise InputError(f"{option} must be True or False, not {value!r}.")
+        if option in _COUNTS and not (value is None is defaults[option] or _are_counts(value)):
+            raise InputError(f"{option} must be a whole number from 1 up, not {value!r}.")
+        if option in ("dropout", "momentum") and not (isinstance(value, Real) and 0 <= float(value) < 1):
+            raise InputError(f"{option} must be at least 0 and below 1, not {value!r}.")
+        if option == "width" and not (isinstance(value, Real) and float(value) > 0):
+            raise InputError(f"width must be a positive number, such as 0.25, not {value!r}.")
+
+
+_COUNTS = {
+    *("branch_units", "attention_units", "backbone_size", "capsule_dims", "top_capsule_dim", "primary_dim"),
+    *("routing_iterations", "num_heads", "key_dim", "decoder_units"),
+}
+
+
+def _are_counts(value: Any) -> bool:
+    return all(isinstance(item, Integral) and int(item) > 0 for item in keras.tree.flatten(value))
+
+
+def build(name: str, taxonomy: Taxonomy, **options: Any) -> HierarchicalModel:
+    """Builds a model of the zoo for `taxonomy`. Nothing is downloaded unless `weights` asks for it.
+
+    `options` are the builder's own, those of `hier_zoo.backbones.Trunk`, and `dtype`, a Keras
+    precision policy such as "mixed_bfloat16". docs/models.md lists them.
+    """
+    check_options(name, options)
+    if not isinstance(taxonomy, Taxonomy):
+        raise InputError(
+            f"taxonomy must be a hier_zoo.Taxonomy, not {type(taxonomy).__name__}. "
+            "Make one with Taxonomy.from_file, Taxonomy.from_paths or Taxonomy.builtin."
+        )
+    builder_options = {option: value for option, value in options.items() if option != "dtype"}
+    with _precision(options.get("dtype")):
+        model = entry(name).builder(taxonomy, **builder_options)
+    if not isinstance(model, HierarchicalModel):
+        raise InputError(f"The builder {name} must return a HierarchicalModel, not {type(model).__name__}.")
+    model.name = name
+    model.options = recorded(options)
+    return model
+
+
+def recorded(value: Any) -> Any:
+    """`value` as plain JSON data."""
+    if isinstance(value, dict):
+        return {key: recorded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [recorded(item) for item in value]
+    if isinstance(value, keras.Model):
+        return f"a Keras model with {value.count_params() if value.built else 'unbuilt'} weights"
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return value if isinstance(value, str | int | float | None) else getattr(value, "__name__", repr(value))
+
+
+@contextmanager
+def _precision(dtype: str | None) -> Iterator[None]:
+    before = keras.config.dtype_policy()
+    if dtype is not None:
+        require_known("dtype", dtype, DTYPES)
+    keras.config.set_dtype_policy(dtype or before)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)

@@ -1,0 +1,79 @@
+"""Getting a model, from any backend and precision, into a SavedModel folder."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from hier_zoo import saving
+from hier_zoo.errors import InputError
+from hier_zoo.files import PARTIAL_PREFIX, PathLike
+from hier_zoo.model import HierarchicalModel
+from hier_zoo.prediction import Decoder
+
+SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+
+
+def export(
+    model: saving.ModelLike, path: PathLike, *, method: str = "best_path", precision: float | None = None
+) -> Path:
+    """Writes a float32 SavedModel that answers as `hier_zoo.predict` does; see docs/export.md.
+
+    An earlier SavedModel at `path` is replaced once the new one is whole. Any other content is refused.
+    """
+    target, decoder = Path(path).absolute(), Decoder(saving.as_model(model), method, precision)
+    held = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
+    if target.is_file() or (held and not {"saved_model.pb"} <= held <= SAVED_MODEL_ENTRIES):
+        raise InputError(f"{path} exists and holds more than a SavedModel. Export to a new or empty folder.")
+    if find_spec("tensorflow") is None:
+        raise InputError("Export needs TensorFlow, also for a model trained on JAX: pip install tensorflow.")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=target.parent) as scratch:
+            fresh = Path(scratch, "new")
+            if keras.backend.backend() == "tensorflow":
+                from hier_zoo.serving.signatures import write_saved_model
+
+                write_saved_model(Decoder(_in_float32(decoder.model), method, precision), fresh)
+            else:
+                _export_on_tensorflow(decoder, fresh)
+            if target.exists():
+                shutil.move(target.resolve(), Path(scratch, "old"))
+            shutil.move(fresh, target.resolve())
+    except OSError as error:
+        raise InputError(f"Could not write {path}: {error.strerror or error}.") from error
+    return Path(path)
+
+
+def _in_float32(model: HierarchicalModel) -> HierarchicalModel:
+    """A copy, because each layer stores its own precision."""
+
+    def widened(config: Any) -> Any:
+        if isinstance(config, dict) and config.get("class_name") == "DTypePolicy":
+            return "float32"
+        if isinstance(config, dict):
+            return {key: widened(value) for key, value in config.items()}
+        return type(config)(map(widened, config)) if type(config) in (list, tuple) else config
+
+    copy = HierarchicalModel.from_config(widened(model.get_config()))
+    copy.set_weights(model.get_weights())
+    return copy
+
+
+def _export_on_tensorflow(decoder: Decoder, folder: Path) -> None:
+    """In a second process, which gives plain TensorFlow ops. JAX's own export is tied to a platform."""
+    source = folder.with_suffix(".keras")
+    decoder.model.save(source)
+    command = [sys.executable, "-m", "hier_zoo", "export", str(source), "--out", str(folder)]
+    command += ["--method", decoder.method]
+    command += [] if decoder.precision is None else ["--precision", str(decoder.precision)]
+    environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if result.returncode:
+        raise InputError(f"The export on TensorFlow failed: {result.stderr[-2000:]}")

@@ -1,0 +1,53 @@
+"""`hier_zoo.data.images.read_image` again, in TensorFlow ops, so that it runs inside a SavedModel."""
+
+from typing import Any
+
+import tensorflow as tf
+
+# An EXIF entry for the orientation, one 16-bit value, in each byte order; and where that value lies.
+ORIENTATION_ENTRIES = (((0x12, 1, 3, 0, 1, 0, 0, 0), 8), ((1, 0x12, 0, 3, 0, 0, 0, 1), 9))
+# By orientation, from 0: whether to transpose, then to mirror left-right, then top-bottom.
+TURNS = [[0, 0, 0], [0, 0, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 0, 1]]
+GREY = (0.299, 0.587, 0.114)
+
+
+def read_image(file: Any, shape: tuple[int, ...]) -> Any:
+    """JPEG, PNG, WebP, BMP or GIF bytes as uint8 pixels of `shape`."""
+    image = tf.cond(
+        tf.io.is_jpeg(file),
+        lambda: tf.io.decode_jpeg(file, channels=3, dct_method="INTEGER_ACCURATE"),
+        lambda: _over_white(tf.io.decode_image(file, expand_animations=False)),
+    )
+    transposed, mirrored, upended = tf.unstack(tf.gather(TURNS, _orientation(file)) > 0)
+    size = tf.where(transposed, shape[1::-1], shape[:2])
+    small = tf.image.resize(tf.ensure_shape(image, (None, None, 3)), size, antialias=True)
+    small = tf.cond(transposed, lambda: tf.transpose(small, (1, 0, 2)), lambda: small)
+    small = tf.where(mirrored, small[:, ::-1], small)
+    small = tf.where(upended, small[::-1], small)
+    if shape[2] == 1:
+        small = tf.reduce_sum(small * GREY, axis=-1, keepdims=True)
+    return tf.ensure_shape(tf.saturate_cast(tf.round(small), tf.uint8), shape)
+
+
+def _over_white(image: Any) -> Any:
+    """Grey or colour, with or without alpha, as RGB."""
+    channels = tf.shape(image)[-1]
+    colour = tf.gather(image, tf.where(channels < 3, [0, 0, 0], [0, 1, 2]), axis=-1)
+
+    def blended() -> Any:
+        opacity = tf.cast(image[..., -1:], tf.float32) / 255
+        return tf.cast(tf.round(255 + opacity * (tf.cast(colour, tf.float32) - 255)), tf.uint8)
+
+    return tf.cond(channels % 2 == 0, blended, lambda: colour)
+
+
+def _orientation(file: Any) -> Any:
+    """The value of the first orientation entry, found by its bytes: TensorFlow has no EXIF reader."""
+    content = tf.concat([tf.io.decode_raw(file, tf.uint8), tf.zeros(16, tf.uint8)], axis=0)
+    values = []
+    for entry, offset in ORIENTATION_ENTRIES:
+        starts = tf.where(tf.equal(content[:-16], entry[0]))
+        windows = tf.gather(content, starts + tf.range(offset + 1, dtype=tf.int64))
+        values.append(windows[tf.reduce_all(tf.equal(windows[:, :8], entry), axis=1)][:, offset])
+    first = tf.cast(tf.concat([*values, tf.ones(1, tf.uint8)], axis=0)[0], tf.int32)
+    return tf.where(first < len(TURNS), first, 1)

@@ -1,0 +1,208 @@
+"""The compiled training step: augmentation, forward pass, loss and metrics."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from hier_zoo import augmentation, inference, level_weights, targets
+from hier_zoo.data.pixels import Images
+from hier_zoo.errors import InputError
+from hier_zoo.keras_metrics import HierarchicalMetrics
+from hier_zoo.layers import AttentionFusion
+from hier_zoo.layers.common import Tensor
+from hier_zoo.losses import BatchMean
+from hier_zoo.model import HierarchicalModel
+from hier_zoo.recipes import Recipe
+
+ATTENTION = "__attention__"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything but the model that decides what is compiled.
+
+    `start` names the layer whose output the step is fed, or is None for images.
+    """
+
+    recipe: Recipe
+    steps_per_epoch: int
+    start: str | None
+    jit_compile: bool
+    steps_per_execution: int
+
+
+class RateTable(keras.optimizers.schedules.LearningRateSchedule):
+    def __init__(self, rates: np.ndarray) -> None:
+        self.rates = rates
+
+    def __call__(self, step: Tensor) -> Tensor:
+        return ops.take(self.rates, ops.minimum(ops.cast(step, "int32"), len(self.rates) - 1))
+
+
+class MeanAttention(keras.metrics.Metric):
+    def __init__(self, depth: int) -> None:
+        super().__init__(name="attention", dtype="float32")
+        self.total = self.add_variable((depth, depth), "zeros", name="total")
+
+    def update_state(self, weights: Tensor) -> None:
+        self.total.assign_add(ops.sum(weights, axis=0))
+
+    def result(self) -> dict[str, Tensor]:
+        mean = self.total / ops.maximum(ops.sum(self.total, axis=1, keepdims=True), 1e-7)
+        return {f"attention_{t + 1}_{s + 1}": mean[t, s] for t, s in np.ndindex(*self.total.shape)}
+
+
+class Step(keras.Model):
+    """Trains a model's weights on batches of `{inputs, slots, draws, weights}`.
+
+    Augmentation needs the labels before the forward pass, which is why this wraps the model.
+    """
+
+    def __init__(self, model: HierarchicalModel, plan: Plan) -> None:
+        super().__init__(dtype="float32", name="step")
+        self.plan = plan
+        self.taxonomy = model.taxonomy
+        outputs = dict(model.output)
+        self.attention = None
+        for layer in model.layers:
+            if isinstance(layer, AttentionFusion):
+                outputs[ATTENTION] = layer.output[1]
+                self.attention = MeanAttention(model.taxonomy.depth)
+        self.network = keras.Model(model.get_layer(plan.start).output if plan.start else model.input, outputs)
+        # Held part by part, so that a frozen backbone stays out of the step and its checkpoints.
+        self.objective = model.objective
+        self.level_weights = model.level_weights
+        self.image_losses = model.image_losses
+        self.level_loss = model.default_loss(plan.recipe.label_smoothing)
+        self.hierarchical_metrics = HierarchicalMetrics(model.taxonomy)
+        self.built = True
+
+    def call(self, batch: dict[str, Tensor], training: bool = True) -> dict[str, Any]:
+        recipe, slots, weights = self.plan.recipe, batch["slots"], batch["weights"]
+        inputs = augmentation.distort(ops.cast(batch["inputs"], "float32"), batch["draws"], recipe)
+        level_targets = targets.one_hot(self.taxonomy, slots)
+        if recipe.mixup:
+            share = batch["draws"][:, augmentation.SHARE]
+            inputs, weights, *level_targets = (
+                augmentation.mix_up(values, share) for values in (inputs, weights, *level_targets)
+            )
+            slots = ops.where(share[:, None] >= 0.5, slots, augmentation.partners(slots))
+        outputs = self.network(inputs, training=training)
+        return {
+            "inputs": inputs,
+            "slots": slots,
+            "targets": level_targets,
+            "weights": weights,
+            "out": outputs,
+        }
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        losses = self.image_losses(y_pred["inputs"], y_pred["targets"], y_pred["out"], self.level_loss, True)
+        total = BatchMean()(losses, losses, y_pred["weights"])
+        if self.plan.recipe.level_weights == "dynamic_as_released":
+            self._reweigh_levels()
+        return total + super().compute_loss() if self.losses else total
+
+    def _reweigh_levels(self) -> None:
+        """The authors' per-batch rule, from the accuracies of this epoch's earlier batches."""
+        so_far = self.hierarchical_metrics.result()
+        accuracies = ops.stack([so_far[f"accuracy_{level}"] for level in self.taxonomy.level_names])
+        start = level_weights.by_size(self.taxonomy.slot_counts).astype("float32")
+        current = ops.convert_to_tensor(self.level_weights)
+        updated = level_weights.by_error(start, accuracies, current, as_released=True, xp=ops)
+        updated *= 1 - self.plan.recipe.reserved_weight
+        self.level_weights.assign(ops.where(ops.any(accuracies > 0), updated, current))
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Tensor]:
+        self.hierarchical_metrics.update_state(y_pred["slots"], y_pred["out"])
+        if self.attention is not None:
+            self.attention.update_state(y_pred["out"][ATTENTION])
+        return self.get_metrics_result()
+
+    def prepare(self, loss_scaling: bool) -> "Step":
+        plan, recipe = self.plan, self.plan.recipe
+        common = {
+            "learning_rate": RateTable(recipe.learning_rates(plan.steps_per_epoch)),
+            "weight_decay": recipe.weight_decay or None,
+        }
+        if recipe.optimizer == "sgd":
+            optimizer = keras.optimizers.SGD(momentum=0.9, nesterov=True, **common)
+        else:
+            optimizer = keras.optimizers.Adam(**common)
+        if loss_scaling:
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        self.compile(optimizer, jit_compile=plan.jit_compile, steps_per_execution=plan.steps_per_execution)
+        if plan.jit_compile and not self.jit_compile:
+            raise InputError("This model has a layer that XLA cannot compile. Pass jit_compile=False.")
+        self.network.jit_compile = plan.jit_compile
+        self.optimizer.build(self.trainable_variables)
+        return self
+
+    def scores(self, inputs: Images) -> dict[str, np.ndarray]:
+        """Raw scores by level, in inference mode."""
+        found = inference.outputs(self.network, inputs)
+        return {level: found[level] for level in self.taxonomy.level_names}
+
+    @property
+    def model_state(self) -> list[keras.Variable]:
+        """The weights and the dropout seeds."""
+        return [*self.trainable_variables, *self.non_trainable_variables]
+
+
+def values_of(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
+    return [np.array(variable.numpy()) for variable in variables]
+
+
+def assign(variables: Sequence[keras.Variable], values: Sequence[Any]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
+# Inside `reusing_compilation`: at most one (key, step, the optimiser's first state).
+_reusable: list[list[tuple[Any, Step, list[np.ndarray]]]] = []
+
+
+@contextmanager
+def reusing_compilation() -> Iterator[None]:
+    """Lets consecutive `train` calls that differ only in seed or BT-Strategy share one compiled step."""
+    _reusable.append([])
+    try:
+        yield
+    finally:
+        _reusable.pop()
+
+
+@contextmanager
+def compiled_step(model: HierarchicalModel, plan: Plan, architecture: Any) -> Iterator[Step]:
+    """A step that holds the model's weights; the model has the trained ones when the block ends.
+
+    Models with an equal `architecture` differ only in their weights. None matches no other.
+    """
+    own = Step(model, plan)
+    loss_scaling = any(layer.compute_dtype == "float16" for layer in model.layers)
+    if not _reusable or architecture is None:
+        yield own.prepare(loss_scaling)
+        return
+    kept, key = _reusable[-1], (architecture, replace(plan, recipe=replace(plan.recipe, bt_strategy=False)))
+    if not kept or kept[0][0] != key:
+        kept.clear()
+        # Compiled around a copy, so that a later run cannot change this run's model.
+        step = Step(HierarchicalModel.from_config(model.get_config()), plan).prepare(loss_scaling)
+        kept.append((key, step, values_of(step.optimizer.variables)))
+    _, step, first_state = kept[0]
+    assign(step.optimizer.variables, first_state)
+    assign(step.model_state, values_of(own.model_state))
+    yield step
+    assign(own.model_state, values_of(step.model_state))

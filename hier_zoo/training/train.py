@@ -1,0 +1,167 @@
+"""Training a model into a run."""
+
+import math
+import sys
+from contextlib import nullcontext
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import keras
+import pandas as pd
+
+from hier_zoo import hardware, runs, saving
+from hier_zoo.backbones.factory import FROZEN_FEATURES
+from hier_zoo.calibration import fit_calibration
+from hier_zoo.data import Dataset
+from hier_zoo.errors import InputError
+from hier_zoo.evaluation import metrics_of
+from hier_zoo.files import PathLike
+from hier_zoo.layers import Pixels
+from hier_zoo.model import HierarchicalModel
+from hier_zoo.models import build
+from hier_zoo.recipes import Recipe
+from hier_zoo.runs import HeldOut, Run
+from hier_zoo.training import frozen, setup
+from hier_zoo.training.loop import History, Loop
+from hier_zoo.training.step import Plan, compiled_step
+
+MOST_STEPS_PER_DISPATCH = 32
+
+
+def train(
+    model: str | HierarchicalModel,
+    data: Dataset,
+    recipe: str | Recipe = "tuned",
+    out: PathLike | None = None,
+    *,
+    seed: int = 0,
+    verbose: bool = True,
+    jit_compile: bool | None = None,
+    keep_model: bool = True,
+    **overrides: Any,
+) -> Run:
+    """Trains a model, calibrates it on validation images and scores it on the test split.
+
+    Args:
+        model: A name from `list_models`, or a built model, which is trained in place.
+        recipe: "tuned", "paper", "ba_cnn_paper", "ht_capsnet_paper" or a `Recipe`.
+        out: The run folder. The same call resumes an unfinished run there and returns a finished one;
+            a folder that holds a different run is refused.
+        jit_compile: Whether to use XLA. By default it is on, except for TensorFlow on a CPU.
+        keep_model: False leaves the model and the report out of the folder, to save disk in studies.
+        overrides: Fields of `Recipe`, such as `epochs`, and options of `build`, such as `width`.
+    """
+    if not isinstance(model, str | HierarchicalModel):
+        raise InputError(f"model must be a name or come from hier_zoo.build, not {type(model).__name__}.")
+    if not isinstance(data, Dataset):
+        raise InputError(
+            f"data must be a Dataset, not {type(data).__name__}. Make one with hier_zoo.load_dataset(...) or "
+            "hier_zoo.Dataset.from_arrays(images, labels, taxonomy)."
+        )
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
+    recipe = setup.resolved_recipe(model, data, recipe, overrides)
+    # The split does not depend on the seed, so that runs can be compared.
+    data = data.with_validation(recipe.validation)
+    if recipe.patience and data.validation is None:
+        raise InputError("patience needs validation images. Pass validation=0.1.")
+    if jit_compile is None:
+        jit_compile = hardware.has_gpu() or keras.backend.backend() == "jax"
+    folder = None if out is None else Path(out)
+    settings = setup.settings(model, data, recipe, seed)
+    run = Run(folder, data.taxonomy, settings, setup.environment(jit_compile), pd.DataFrame(), {}, None, None)
+    with runs.claimed(folder, settings, data.taxonomy) if folder else nullcontext():
+        if folder and (folder / runs.RESULT).exists():
+            return _finished(folder, model, verbose)
+        architecture = None
+        if isinstance(model, str):
+            keras.utils.set_random_seed(int(seed))
+            if not isinstance(recipe.options.get("backbone"), keras.Model):
+                architecture = (model, data.taxonomy)
+            model = build(model, data.taxonomy, **recipe.options)
+        run.model = model
+        _fit(run, data, recipe, architecture, verbose)
+        if folder:
+            _store(run, folder, data, keep_model)
+    return run
+
+
+def _finished(folder: Path, model: str | HierarchicalModel, verbose: bool) -> Run:
+    if verbose:
+        print(f"The run in {folder} is already finished.", file=sys.stderr)
+    run = Run.open(folder)
+    if not isinstance(model, str):
+        model.set_weights(run.model.get_weights())
+        model.calibration, run.model = run.calibration, model
+    return run
+
+
+def _fit(run: Run, data: Dataset, recipe: Recipe, architecture: Any, verbose: bool) -> None:
+    """Trains `run.model`, and fills in the rest of `run`."""
+    model, taxonomy = run.model, run.taxonomy
+    model.level_weights.assign(setup.starting_level_weights(model, recipe))
+    if model.flat:  # No rule may move its weights off the leaves.
+        recipe = replace(recipe, bt_strategy=False, level_weights="equal")
+    for layer in model.layers:
+        if isinstance(layer, Pixels) and layer.fixed is None:
+            layer.adapt(*(setup.pixel_statistics(data.train.images) if recipe.standardize else (0.0, 1.0)))
+    splits = {"train": data.train, "validation": data.validation, "test": data.test}
+    start = FROZEN_FEATURES if frozen.applies(model, recipe) else None
+    features = frozen.FeatureCache(model, verbose).of if start else lambda split: split
+    inputs = {part: features(split) for part, split in splits.items() if split is not None}
+    steps = math.ceil(len(data.train) / recipe.batch_size)
+    plan = Plan(recipe, steps, start, run.environment["xla"], _steps_per_dispatch(steps))
+
+    def record(history: History) -> None:
+        run.history = pd.DataFrame(history)
+        if run.folder:
+            run.write_progress(run.folder)
+
+    checkpoint = run.folder and run.folder / runs.CHECKPOINT
+    with compiled_step(model, plan, architecture) as step:
+        train_split, validation = inputs.pop("train"), inputs.get("validation")
+        record(
+            Loop(
+                step, recipe, train_split, validation, run.settings["seed"], checkpoint, record, verbose
+            ).run()
+        )
+        scored = {
+            part: HeldOut(part, split.labels, step.scores(split.images)) for part, split in inputs.items()
+        }
+    if calibrating := scored.get("validation"):
+        run.calibration = fit_calibration(taxonomy, calibrating.scores, calibrating.labels)
+    model.calibration = run.calibration
+    run.held_out = scored.get("test", calibrating)
+    if run.held_out:
+        run.metrics = metrics_of(model, run.held_out.labels, run.held_out.scores, recipe.decoder)
+    run.metrics |= {
+        "parameters": sum(math.prod(weight.shape) for weight in model.trainable_weights),
+        "total_parameters": model.count_params() - _bookkeeping(model),
+        "train_seconds": float(run.history["seconds"].sum()),
+    }
+
+
+def _bookkeeping(model: HierarchicalModel) -> int:
+    """How many weights the papers' totals lack: the level weights and the pixel statistics."""
+    return model.taxonomy.depth + sum(
+        len(layer.weights) for layer in model.layers if isinstance(layer, Pixels)
+    )
+
+
+def _steps_per_dispatch(steps: int) -> int:
+    """Many on a GPU, where feeding dominates; a divisor of the epoch, so that one loop is compiled."""
+    most = MOST_STEPS_PER_DISPATCH if hardware.has_gpu() else 1
+    return max(count for count in range(1, most + 1) if steps % count == 0)
+
+
+def _store(run: Run, folder: Path, data: Dataset, keep_model: bool) -> None:
+    if keep_model:
+        saving.save(run.model, folder / runs.MODEL)
+    run.write_result(folder)
+    if keep_model:
+        from hier_zoo.reporting.report import write_report  # Matplotlib is slow to import.
+
+        split = getattr(data, run.held_out.split) if run.held_out else None
+        write_report(run, images=split and split.images, files=split and split.files)
