@@ -1,6 +1,6 @@
 """Scoring predictions against the truth. docs/metrics.md defines every metric."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean, harmonic_mean
 from typing import Any
@@ -33,21 +33,18 @@ def score(taxonomy: Taxonomy, truth: Any, prediction: Any, convention: str = "po
     """
     require_known("convention", convention, CONVENTIONS)
     true_ids, predicted_ids, levels = _encoded(taxonomy, truth, prediction)
-    totals: Counter[Any] = Counter()
+    totals: dict[str, Any] = defaultdict(float)
     for start in range(0, len(true_ids), BLOCK_ROWS):
         true, predicted = (
             np.asfortranarray(ids[start : start + BLOCK_ROWS]) for ids in (true_ids, predicted_ids)
         )
         counts = example_counts(taxonomy, taxonomy.to_slots(true), predicted, conventions=[convention])
-        totals.update({name: values.sum() for name, values in counts.items()})
         depth, wrong, severity = judge_answers(taxonomy, true, predicted)
-        totals.update(
-            depth=depth.sum(),
-            given=np.count_nonzero((depth > 0) & (counts["labelled"] > 0)),
-            wrong=np.count_nonzero(wrong),
-            severity=severity.sum(),
-            at_leaf=np.count_nonzero(taxonomy.to_slots(predicted)[:, -1] >= 0),
-        )
+        counts |= {"depth": depth, "wrong": wrong, "severity": severity}
+        counts["given"] = (depth > 0) & (counts["labelled"] > 0)
+        counts["at_leaf"] = taxonomy.to_slots(predicted)[:, -1] >= 0
+        for name, values in counts.items():
+            totals[name] += values.sum()
     metrics = summarise(taxonomy, totals, convention)
     for level, name in enumerate(taxonomy.level_names):
         images, right = _class_totals(taxonomy, level, true_ids, predicted_ids)
@@ -211,7 +208,7 @@ def _top_k_accuracies(taxonomy: Taxonomy, true_ids: np.ndarray, levels: list[np.
         ahead = (table > own) | ((table == own) & (np.arange(table.shape[1]) < true[:, None]))
         if true.max() >= 0:
             ranks[name] = np.count_nonzero(ahead, axis=1)[true >= 0]
-    metrics = {}
+    metrics: dict[str, float] = {}
     for k in TOP_K:
         by_level = {f"top{k}_accuracy_{name}": float(np.mean(rank < k)) for name, rank in ranks.items()}
         metrics |= by_level if k > 1 else {}
