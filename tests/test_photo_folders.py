@@ -95,6 +95,7 @@ def test_a_class_with_two_parents(tmp_path):
         {"training_set/{}": "train", "test_set/{}": "test"},
         {"data/train/{}": "train", "data/valid/{}": "validation"},
         {"seg_train/seg_train/{}": "train", "seg_test/seg_test/{}": "test"},
+        {"train_data/{}": "train", "Test Images/{}": "test"},
         {"{}/train": "train", "{}/test": "test"},
         {"{}": "train", "test/{}": "test"},
     ],
@@ -106,7 +107,9 @@ def test_existing_splits_are_respected(tmp_path, layout):
     assert found == {f"{folder}/{n}.png": label for folder, label in wanted.items() for n in range(5)}
 
 
-@pytest.mark.parametrize("folders", [["bus", "train", "test tube"], ["car/van", "train/steam"]])
+@pytest.mark.parametrize(
+    "folders", [["bus", "train", "test tube"], ["bus", "train", "test"], ["car/van", "train/steam"]]
+)
 def test_train_may_be_a_class(tmp_path, folders):
     write_folders(tmp_path, folders)
     assert folder_labels(tmp_path) == {folder: folder.replace("/", " > ") for folder in folders}

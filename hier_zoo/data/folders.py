@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -69,9 +69,8 @@ def _matched(taxonomy: Taxonomy, root: Path, paths: dict[NamePath, NamePath]) ->
     )
 
 
-def _without_split_folders(folders: Iterable[NamePath]) -> dict[NamePath, tuple[int, NamePath]]:
+def _without_split_folders(folders: Collection[NamePath]) -> dict[NamePath, tuple[int, NamePath]]:
     """Each folder's split, and its path without the folder that says so. Strays get an empty path."""
-    folders = list(folders)
     children: dict[NamePath, set[str]] = {}
     for folder in folders:
         for length, name in enumerate(folder):
@@ -79,7 +78,7 @@ def _without_split_folders(folders: Iterable[NamePath]) -> dict[NamePath, tuple[
     splits = {parent: found for parent in children if (found := _split_children(parent, children))}
     # Split folders under a single parent hold the classes; under many, each class holds its own.
     holder = next(iter(splits)) if len(splits) == 1 else None
-    if holder is not None and not any((*holder, name) in children for name in splits[holder]) and holder:
+    if holder and not any((*holder, name) in children for name in splits[holder]):
         holder = None
     placed: dict[NamePath, tuple[int, NamePath]] = {}
     for folder in folders:
@@ -99,21 +98,34 @@ def _without_split_folders(folders: Iterable[NamePath]) -> dict[NamePath, tuple[
 def _split_children(parent: NamePath, children: dict[NamePath, set[str]]) -> dict[str, int]:
     """The folders in `parent` that are splits. A `train` beside `bus` and `tram` is a class."""
     names = children[parent]
+    parts: dict[str, int] = {}
     families: dict[tuple[str, str], dict[str, int]] = {}
     for name in sorted(names):
         if match := _SPLIT_NAME.fullmatch(name):
             before, word, after = (loose(text or "") for text in match.groups())
-            families.setdefault((before, after), {})[name] = SPLIT_WORDS[word]
+            parts[name] = SPLIT_WORDS[word]
+            families.setdefault((before, after.strip("0123456789")), {})[name] = parts[name]
+
+    def inside(folders: Iterable[str]) -> set[str]:
+        return {loose(child) for name in folders for child in children.get((*parent, name), ())}
+
+    # Whatever else their names say, train_data and test_images are splits if they hold the same classes.
+    training = {name for name, part in parts.items() if part == TRAIN}
+    classes = inside(training)
+    if any(inside([name]) & classes for name in parts.keys() - training):
+        families[("", "")] = families.get(("", ""), {}) | {
+            name: part for name, part in parts.items() if inside([name]) & classes
+        }
     for affixes, family in sorted(families.items()):
-        has_train = TRAIN in family.values()
-        if has_train and len(set(family.values())) > 1:
+        others = names - family.keys()
+        if TRAIN not in family.values():
+            found = not parent and not any(affixes) and bool(inside(family) & set(map(loose, others)))
+        elif len(set(family.values())) > 1:
+            found = bool(parent or inside(family) or not others)
+        else:
+            found = not parent and not any(affixes) and not others and bool(inside(family))
+        if found:
             return family
-        inside = {loose(child) for name in family for child in children.get((*parent, name), ())}
-        if not parent and not any(affixes) and inside:
-            alone = has_train and names == family.keys()
-            repeats_classes = not has_train and inside & set(map(loose, names - family.keys()))
-            if alone or repeats_classes:
-                return family
     return {}
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from hier_zoo.data import pixels, splits, store
 from hier_zoo.data.dataset import Dataset, Split
@@ -75,6 +74,8 @@ def load_dataset(
     }
     if test is not None:
         splits.check_fraction("test", test)
+    if isinstance(levels, str):
+        levels = [name.strip() for name in levels.split(",")]
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
     if isinstance(source, tuple) and len(source) == 2:
@@ -132,14 +133,14 @@ def _refuse(kind: str, **options: Any) -> None:
 
 
 def _taxonomy(taxonomy: Taxonomy | PathLike | None, levels: Any, **options: Any) -> Taxonomy | None:
-    if taxonomy is None or isinstance(taxonomy, Taxonomy):
-        return taxonomy
+    if taxonomy is None:
+        return None
+    if isinstance(taxonomy, Taxonomy) or taxonomy in (*BUILTIN, "marine_tree"):
+        _refuse("a taxonomy that is not read from a file", levels=levels or None)
+        return taxonomy if isinstance(taxonomy, Taxonomy) else Taxonomy.builtin(str(taxonomy))
     if not isinstance(taxonomy, str | os.PathLike):
-        raise InputError(
-            f"taxonomy must be a Taxonomy, a file or a built-in name, not {type(taxonomy).__name__}."
-        )
-    if taxonomy in (*BUILTIN, "marine_tree"):
-        return Taxonomy.builtin(str(taxonomy))
+        kind = type(taxonomy).__name__
+        raise InputError(f"taxonomy must be a Taxonomy, a file or a built-in name, not {kind}.")
     return Taxonomy.from_file(Path(taxonomy).expanduser(), levels=levels or None, **options)
 
 
@@ -188,22 +189,21 @@ def _divided(
         warnings.warn(
             f"{name} has its own test split, which is used instead of test={fraction}.", stacklevel=3
         )
-    held = parts != TRAIN
+    _warn_of_flaws(taxonomy, whole, parts != TRAIN)
+    return Dataset(name, taxonomy, train, test, validation)
+
+
+def _warn_of_flaws(taxonomy: Taxonomy, whole: Split, held: np.ndarray) -> None:
+    """The flaws of a split that came with the source; ours have neither."""
     if whole.groups is not None and whole.files is not None:
         warn(
             "The given split is kept, but these held-out images have a copy or a member of their group in "
             "training, which flatters the scores",
             list(whole.files[held & np.isin(whole.groups, whole.groups[~held])]),
         )
-    last = taxonomy.names(whole.labels[held & ~_seen(whole.labels, ~held)])
-    unseen = pd.DataFrame(last).drop_duplicates().to_numpy()
+    untrained = np.any([(ids >= 0) & ~np.isin(ids, ids[~held]) for ids in whole.labels.T], axis=0)
+    names = taxonomy.names(np.unique(whole.labels[untrained], axis=0)).values()
     warn(
         "Classes with held-out images but none to train on",
-        [PATH_SEPARATOR.join(filter(None, row)) for row in unseen],
+        [PATH_SEPARATOR.join(filter(None, path)) for path in zip(*names, strict=True)],
     )
-    return Dataset(name, taxonomy, train, test, validation)
-
-
-def _seen(labels: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """Whether every class of a row's label occurs in the training rows."""
-    return np.all([(ids < 0) | np.isin(ids, ids[training]) for ids in labels.T], axis=0)

@@ -32,8 +32,8 @@ class Matcher:
     def __init__(self, taxonomy: Taxonomy) -> None:
         self.taxonomy = taxonomy
         self._nodes: dict[str, list[NamePath]] = {}
-        inner = (leaf[:length] for leaf in taxonomy.leaves for length in range(1, len(leaf) + 1))
-        for path in dict.fromkeys(inner):
+        self._paths = dict.fromkeys(leaf[: end + 1] for leaf in taxonomy.leaves for end in range(len(leaf)))
+        for path in self._paths:
             self._nodes.setdefault(path[-1], []).append(path)
         self._leaves = set(taxonomy.leaves)
         self._loose: dict[str, list[str]] = {}
@@ -80,15 +80,16 @@ class Matcher:
 
     def _candidates(self, label: Label, folders: bool) -> list[NamePath]:
         """Folders that name no class may stand above any class (2024/robin) or below a leaf (robin/2024)."""
-        if not label.names:
-            return [()]
+        if not label.names or (label.names in self._paths and label.depth == len(label.names)):
+            return [label.names]
         known = [name for name in label.names if self.spellings(name)]
         unknown = [name for name in label.names if name not in known]
         if not known or (unknown and not folders):
             raise self._not_found(unknown[-1])
         *above, last = known
         named = self.nodes(last)
-        found = [path for path in named if self._lies_under(path, above)]
+        ancestors = [self.spellings(name) for name in above]
+        found = [path for path in named if _lies_under(path, ancestors)]
         if not found:
             actual = listed([repr(PATH_SEPARATOR.join(path)) for path in named], most=3)
             raise InputError(f"{last!r} is not under {PATH_SEPARATOR.join(above)!r}, but at {actual}")
@@ -101,10 +102,6 @@ class Matcher:
             found = [path for path in found if len(path) == len(known)] or found
         found = [path for path in found if path[-1] == last] or found
         return [path for path in found if set(above) <= set(path)] or found
-
-    def _lies_under(self, path: NamePath, above: list[str]) -> bool:
-        ancestors = iter(path[:-1])
-        return all(any(ancestor in self.spellings(name) for ancestor in ancestors) for name in above)
 
     def _one_class(self, label: Label, found: list[NamePath]) -> np.ndarray:
         """The ids of a class with several parents, or of a node named like its parent."""
@@ -125,6 +122,12 @@ class Matcher:
         return InputError(
             f"{name!r} is not in the taxonomy" + (f"; the nearest is {guess!r}" if guess else "")
         )
+
+
+def _lies_under(path: NamePath, ancestors: list[list[str]]) -> bool:
+    """Whether each ancestor, in one of its spellings, is on the path in turn. Levels may be skipped."""
+    steps = iter(path[:-1])
+    return all(any(step in spellings for step in steps) for spellings in ancestors)
 
 
 def _plain(name: str) -> str:

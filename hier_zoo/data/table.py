@@ -54,6 +54,7 @@ def list_table(
         rest = frame[[label_column]]
     elif group_column and not levels and taxonomy is None:
         rest = rest.drop(columns=group_column, errors="ignore")
+    rest = rest.loc[:, (rest != "").any()]
     if rest.empty:
         raise InputError(f"{file} has no labels. It needs a row for each image, with its class in a column.")
     if taxonomy is None:
