@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from hier_zoo.calibration import Calibration, fit_calibration
-from hier_zoo.data import Dataset
+from hier_zoo.data import Dataset, load_dataset, official
 from hier_zoo.errors import InputError, require_known
+from hier_zoo.files import PathLike
 from hier_zoo.metrics import calibration_error, score
 from hier_zoo.model import HierarchicalModel
 from hier_zoo.prediction import Decoder, Scores, raw_scores
@@ -31,6 +32,13 @@ def evaluate(
     require_known("split", split, [part for part in ("test", "validation", "train") if getattr(data, part)])
     held_out = getattr(data, split)
     return metrics_of(model, held_out.labels, raw_scores(model, held_out), method, precision)
+
+
+def dataset_for(model: HierarchicalModel, source: PathLike, **options: Any) -> Dataset:
+    """Loads `source` at the model's size and in its taxonomy, and holds nothing out."""
+    if source not in official.NAMES:
+        options |= {"taxonomy": model.taxonomy, "test": 0}
+    return load_dataset(source, image_size=model.input_shape[1:], **options)
 
 
 def calibrate(model: HierarchicalModel, images: Any, labels: Any) -> Calibration:

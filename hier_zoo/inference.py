@@ -1,6 +1,7 @@
 """Running a network over many images, a batch at a time."""
 
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 import keras
@@ -22,8 +23,7 @@ def batches(network: keras.Model, inputs: Images) -> Iterator[Any]:
         # XLA compiles anew for each shape, so a short batch is padded to one that is likely to recur.
         padded = full if start else 1 << (len(batch) - 1).bit_length()
         rows = np.minimum(np.arange(padded), len(batch) - 1) if network.jit_compile else slice(None)
-        outputs = network.predict_on_batch(batch[rows])
-        yield keras.tree.map_structure(lambda output, count=len(batch): output[:count], outputs)
+        yield keras.tree.map_structure(itemgetter(slice(len(batch))), network.predict_on_batch(batch[rows]))
 
 
 def outputs(network: keras.Model, inputs: Images) -> Any:

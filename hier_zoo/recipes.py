@@ -12,6 +12,8 @@ from hier_zoo.errors import InputError, require_known
 
 NAMES = ("tuned", "paper", "ba_cnn_paper", "ht_capsnet_paper")
 LEVEL_WEIGHT_RULES = ("equal", "favouring_leaves", "by_size", "dynamic", "dynamic_as_released")
+# The side at which the tuned recipe feeds a pretrained backbone on a CPU.
+PRETRAINED_SIDE = 112
 
 
 @dataclass(frozen=True)
@@ -177,10 +179,17 @@ def ht_capsnet_paper(job: Job) -> Recipe:
     )
 
 
+def is_pretrained(options: Mapping[str, Any]) -> bool:
+    """Whether builder options start the backbone from trained weights. A user's own model counts."""
+    backbone = options.get("backbone")
+    named = isinstance(backbone, str | None)
+    return not named or backbone in _PRETRAINED_ONLY or options.get("weights") is not None
+
+
 def tuned(job: Job) -> Recipe:
     """The most accuracy per second that we have found. A CPU gets a narrower trunk and a shorter run."""
     backbone = job.options.get("backbone")
-    pretrained = job.options.get("weights") is not None or not isinstance(backbone, str | None)
+    pretrained = is_pretrained(job.options)
     on_base = backbone in (None, "base_b", "base_c", "vgg19_style") and job.model not in _OWN_BODY
     frozen = job.options.get("frozen", pretrained and not on_base and not job.gpu)
     options: dict[str, Any] = {"norm_first": True, "dropout": 0.1}
@@ -188,8 +197,10 @@ def tuned(job: Job) -> Recipe:
         options |= {"width": 0.25, "num_heads": 4, "key_dim": 16, "top_capsule_dim": 32}
     if pretrained and not on_base:
         options["frozen"] = frozen
+        if backbone in _PRETRAINED_ONLY:
+            options |= {"backbone": backbone, "weights": "imagenet"}
         if isinstance(backbone, str | None):
-            options["backbone_size"] = max(*job.input_shape[:2], 224 if job.gpu else 112)
+            options["backbone_size"] = max(*job.input_shape[:2], 224 if job.gpu else PRETRAINED_SIDE)
     budget, most_epochs = (2_000_000, 100) if job.gpu else (300_000, 30)
     if pretrained and not frozen:
         budget //= 8
@@ -214,3 +225,4 @@ def tuned(job: Job) -> Recipe:
 
 
 _OWN_BODY = ("vgg16", "vgg19", "resnet50", "efficientnet_b7")
+_PRETRAINED_ONLY = ("resnet18", "dinov2_small")

@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: quickstart test test-all lint gpu-check reproduce-table3 reproduce tables benchmark
+
+quickstart: $(INSTALLED)
+	$(BIN)/python experiments/quickstart.py
+
+# The two backends run side by side; JAX repeats the tests that are marked for both.
+test: $(INSTALLED)
+	$(MAKE) -j2 --output-sync=target --no-print-directory test-tensorflow test-jax
+
+test-all: $(INSTALLED)
+	$(MAKE) --no-print-directory test SELECT="(slow or not slow)"
+
+SELECT := not slow
+.PHONY: test-tensorflow test-jax
+test-tensorflow: $(INSTALLED)
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -m "$(SELECT)" tests hier_zoo --doctest-modules
+test-jax: $(INSTALLED)
+	KERAS_BACKEND=jax $(BIN)/pytest -q -m "both_backends and $(SELECT)" -p no:cacheprovider
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Checks the backend that KERAS_BACKEND names, and fails if that sees no GPU.
+gpu-check: $(INSTALLED)
+	$(BIN)/pytest -q --require-gpu -m "slow or not slow" tests/test_compiled.py
+
+# Variables reach the command through the environment, so that any path stays one argument.
+STUDY_OPTIONS = $(foreach name,PAPER PROFILE DATA DATASET MODELS SEEDS SHARD OUT RESULTS,\
+	$(if $(filter command line,$(origin $(name))),--$(shell echo $(name) | tr A-Z a-z) "$$$(name)"))
+TABLE = 3
+
+reproduce-table3 reproduce: $(INSTALLED)
+	@$(BIN)/hier-zoo reproduce --table $(TABLE) $(STUDY_OPTIONS)
+
+tables: $(INSTALLED)
+	@$(BIN)/hier-zoo tables experiments/results --out runs/tables
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m experiments.benchmarks $(CASES)
+
+$(INSTALLED): setup.cfg
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,244 @@
+"""The `hier-zoo` command. Each subcommand is a thin call of the library, imported when it runs."""
+
+import ast
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+import hier_zoo
+from hier_zoo.errors import InputError
+
+Command = Callable[..., None]
+FEW_IMAGES_PER_CLASS = 100
+
+
+class Commands(click.Group):
+    """Turns the errors that users can cause into a message and exit status 2."""
+
+    def invoke(self, context: click.Context) -> Any:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+        try:
+            return super().invoke(context)
+        except InputError as error:
+            click.echo(f"Error: {error}", err=True)
+            context.exit(2)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. Repeat the command to continue from what was saved.", err=True)
+            context.exit(130)
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """Options that were left out take the library's defaults."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def comma_separated(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    return None if text is None else [part.strip() for part in text.split(",")]
+
+
+def assignments(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, Any]:
+    parsed = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write NAME=VALUE, not {text!r}")
+        try:
+            literal = value.title() if value.lower() in ("true", "false", "none") else value
+            parsed[name.replace("-", "_")] = ast.literal_eval(literal)
+        except (ValueError, SyntaxError):
+            parsed[name.replace("-", "_")] = value
+    return parsed
+
+
+taxonomy_options = options(
+    click.option("--levels", callback=comma_separated, help="The level columns, coarsest first: a,b,c."),
+    click.option("--on-conflict", help="For a name under two parents: majority, separate, several_parents."),
+    click.option("--form", help="The taxonomy file's form: columns, paths, edges or json."),
+    click.option("--sheet", help="The sheet of a workbook."),
+)
+data_options = options(
+    click.option("--path", help="A built-in dataset's local copy, or where a table's image paths start."),
+    click.option("--image-column", help="A table's column of image paths."),
+    click.option("--label-column", help="A table's column of class names."),
+    click.option("--split-column", help="A table's column that says train, validation or test."),
+    click.option("--group-column", help="Rows that share this column's value stay in one split."),
+    click.option("--skip-unreadable", is_flag=True, help="Leave out images that cannot be read."),
+)
+decoding_options = options(
+    click.option("--method", help="best_path (the default), top_down, least_risk or independent."),
+    click.option("--precision", type=float, help="Answer only as deep as keeps this share right, e.g. 0.95."),
+)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(hier_zoo.__version__)
+def main() -> None:
+    """Classify images into a taxonomy."""
+
+
+@main.command()
+@click.argument("data")
+@click.option("--out", required=True, help="The run folder.")
+@click.option("--taxonomy", help="A taxonomy file or built-in name. Default: the folders or table columns.")
+@click.option("--model", default="ba_cnn", show_default=True, help="See `hier-zoo models`.")
+@click.option("--backbone", help="For few photos, try the pretrained dinov2_small (an 88 MB download).")
+@click.option("--weights", help="The backbone's start: imagenet, or a local copy.")
+@click.option("--recipe", default="tuned", show_default=True, help="tuned or paper.")
+@click.option("--epochs", type=int)
+@click.option("--seed", type=int)
+@click.option("--balance-classes", is_flag=True, default=None, help="Give rare classes equal weight.")
+@click.option("--set", "more", multiple=True, callback=assignments, help="Any other option: NAME=VALUE.")
+@click.option("--image-size", type=int, help="The side that photos are resized to.")
+@click.option("--test", type=float, help="The share held out for testing.  [default: 0.2]")
+@taxonomy_options
+@data_options
+def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **rest: Any) -> None:
+    """Train on a folder, a table of image paths or a built-in dataset.
+
+    The same command resumes an unfinished run.
+    """
+    from hier_zoo import recipes
+
+    names = ("backbone", "weights", "epochs", "seed", "balance_classes")
+    overrides = given({name: rest.pop(name) for name in names}) | more
+    pretrained = recipes.is_pretrained(overrides)
+    largest = {"largest_side": recipes.PRETRAINED_SIDE} if pretrained else {}
+    dataset = hier_zoo.load_dataset(data, **given(rest), **largest)
+    click.echo(dataset)
+    run = hier_zoo.train(model, dataset, recipe, out, **overrides)
+    click.echo(f"{run}\nReport: {Path(out, 'report.html')}")
+    if not pretrained and len(dataset.train) < FEW_IMAGES_PER_CLASS * dataset.taxonomy.num_leaves:
+        click.echo("With so few photos a class, a pretrained start does far better: --backbone dinov2_small")
+
+
+@main.command()
+@click.argument("run")
+@click.argument("data")
+@click.option("--split", help="test, validation or train. Default: DATA's own held-out split, or all of it.")
+@decoding_options
+@data_options
+def evaluate(run: str, data: str, split: str | None, method: str, precision: float, **loading: Any) -> None:
+    """Score a run on labelled images."""
+    from hier_zoo.evaluation import dataset_for
+
+    model = hier_zoo.load(run)
+    dataset = dataset_for(model, data, **given(loading))
+    split = split or next(part for part in ("test", "validation", "train") if getattr(dataset, part))
+    metrics = hier_zoo.evaluate(model, dataset, split, **given({"method": method, "precision": precision}))
+    which = (
+        f"{split} images" if dataset.test or dataset.validation else "images, any that it trained on included"
+    )
+    click.echo(f"Scored on {len(getattr(dataset, split)):,} {which}:")
+    for name, value in metrics.items():
+        click.echo(f"  {name:<{max(map(len, metrics))}}  {value:.4f}")
+
+
+@main.command()
+@click.argument("run")
+@click.argument("images", nargs=-1, required=True)
+@click.option("--out", help="A .csv, .tsv or .xlsx file. Default: print the answers.")
+@click.option("--top-k", type=int, help="Give this many paths for each image.")
+@click.option("--within", help="Only consider classes under this one.")
+@decoding_options
+def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any) -> None:
+    """Name the classes of image files, or of all images in folders."""
+    from hier_zoo.prediction import predict_stream
+    from hier_zoo.sheets import write_sheet
+
+    if out and Path(out).suffix.lower() not in (".csv", ".tsv", ".txt", ".xlsx"):
+        raise InputError(f"--out must end in .csv, .tsv or .xlsx, not be {out!r}.")
+
+    def frames() -> Iterator[Any]:
+        for frame in predict_stream(run, images, **given(decoding)):
+            for file, *_, error in frame[frame.iloc[:, -1] != ""].itertuples(index=False):
+                click.echo(f"Could not read {file}: {error}.", err=True)
+            yield frame.round(4)
+
+    if out:
+        write_sheet(out, frames())
+        click.echo(f"Wrote {out}")
+    else:
+        for frame in frames():
+            click.echo(frame.to_string(index=False, na_rep=""))
+
+
+@main.command()
+@click.argument("run")
+@click.option("--out", required=True, help="The SavedModel's folder.")
+@decoding_options
+def export(run: str, out: str, **decoding: Any) -> None:
+    """Write a SavedModel that needs TensorFlow alone."""
+    click.echo(f"Wrote {hier_zoo.export(run, out, **given(decoding))}")
+
+
+@main.command()
+@click.argument("file")
+@taxonomy_options
+@click.option("--all", "whole", is_flag=True, help="Print the whole tree, however large.")
+def taxonomy(file: str, whole: bool, **reading: Any) -> None:
+    """Show how a taxonomy file is understood, or a built-in taxonomy."""
+    from hier_zoo.taxonomy import readers, tree
+
+    if file in tree.BUILTIN and not Path(file).is_file():
+        found = hier_zoo.Taxonomy.builtin(file)
+    else:
+        understood = readers.read_file(file, **given(reading))
+        click.echo(readers.describe(understood) + "\n")
+        found = understood.taxonomy
+    click.echo(found.show(None) if whole else found.show())
+
+
+@main.command()
+@click.argument("name", required=False)
+def models(name: str | None) -> None:
+    """List the models, or the options of one."""
+    from hier_zoo.models.registry import entry
+
+    for listed in [name] if name else hier_zoo.list_models():
+        click.echo(f"{listed:<16} {entry(listed).summary} [{entry(listed).paper}]")
+    for option, default in entry(name).defaults.items() if name else ():
+        click.echo(f"  {option}={default!r}")
+
+
+@main.command()
+@click.option("--paper", help="ba_cnn (the default) or ht_capsnet.")
+@click.option("--table", type=int, help="[default: 3]")
+@click.option("--profile", help="paper (the default on a GPU) or quick.")
+@click.option("--data", help="A local copy of the dataset.")
+@click.option("--dataset", help="Some of the table's datasets, or fashion_mnist_sample.")
+@click.option("--models", help="Some of the table's rows: a,b.")
+@click.option("--seeds", help="A count, or a list such as 0-4,7.")
+@click.option("--shard", help="INDEX/COUNT, from 0: this machine's share of the runs.")
+@click.option("--out", help="Where runs and tables go.  [default: runs]")
+@click.option("--results", help="A folder of result files to add these to.")
+def reproduce(**chosen: Any) -> None:
+    """Train the rows of a paper's table, and print them beside the published figures."""
+    from hier_zoo import studies
+
+    if studies.reproduce(**given(chosen)).failed:
+        sys.exit(1)
+
+
+@main.command()
+@click.argument("results")
+@click.option("--out", help="Also write Markdown, CSV and LaTeX here.")
+def tables(results: str, out: str | None) -> None:
+    """Print the tables of the results in a folder, without training."""
+    from hier_zoo import studies
+
+    studies.render_tables(results, out)

@@ -1,0 +1,122 @@
+"""Tiny taxonomies, models and data for the tests that run Keras."""
+
+import itertools
+import json
+import subprocess
+import sys
+
+import keras
+import numpy as np
+
+import hier_zoo
+from hier_zoo import Taxonomy
+from hier_zoo.models.registry import entry
+
+SHAPE = (16, 16, 3)
+RAGGED = Taxonomy.from_paths(
+    [
+        ("=1+1", "<b>"),
+        ("=1+1", "$x$", "a/b"),
+        ("=1+1", "$x$", "NA"),
+        ("Größe", "007", "a/b"),
+        ("Größe", "007", "cat"),
+        ("alone",),
+    ],
+    # Not in alphabetical order, which is the order Keras gives to dicts.
+    level_names=["top rank", "famille é", "a/species"],
+)
+SMALL = {
+    "width": 1 / 16,
+    "branch_units": 12,
+    "attention_units": 5,
+    "capsule_dims": 6,
+    "primary_dim": 4,
+    "routing_iterations": 2,
+    "num_heads": 2,
+    "key_dim": 3,
+    "decoder_units": [7],
+    "dropout": 0.25,
+}
+
+
+def binary_tree(depth):
+    return Taxonomy.from_paths(itertools.product("ab", repeat=depth))
+
+
+def small_options(name):
+    return {option: value for option, value in SMALL.items() if option in entry(name).defaults}
+
+
+def small_model(name, taxonomy=RAGGED, **options):
+    keras.utils.set_random_seed(0)
+    return hier_zoo.build(name, taxonomy, **{"input_shape": SHAPE, **small_options(name), **options})
+
+
+def examples(taxonomy=RAGGED, count=12, shape=SHAPE, seed=0):
+    """Images and leaf ids; each leaf is a noisy pattern of its own."""
+    generator = np.random.default_rng(seed)
+    patterns = np.random.default_rng(99).integers(0, 200, (taxonomy.num_leaves, 1, 1, shape[2]))
+    leaves = np.arange(count) % taxonomy.num_leaves
+    return (patterns[leaves] + generator.integers(0, 55, (count, *shape))).astype(np.uint8), leaves
+
+
+def small_data(taxonomy=RAGGED, count=24, shape=SHAPE):
+    held = {part: examples(taxonomy, 12, shape, seed) for seed, part in enumerate(("test", "validation"), 1)}
+    return hier_zoo.Dataset.from_arrays(*examples(taxonomy, count, shape), taxonomy, **held)
+
+
+def step_gradients(model, images, labels):
+    """By trainable weight, read off one step of a model compiled with SGD(1.0), which is then undone."""
+    before = [np.array(variable.numpy()) for variable in model.variables]
+    start = [np.array(weight.numpy()) for weight in model.trainable_weights]
+    model.train_on_batch(images, labels)
+    gradients = {w.path: was - w.numpy() for w, was in zip(model.trainable_weights, start, strict=True)}
+    for variable, value in zip(model.variables, before, strict=True):
+        variable.assign(value)
+    return gradients
+
+
+def assert_scores_close(first, second, tolerance=1e-5):
+    assert list(first) == list(second)
+    for level in first:
+        np.testing.assert_allclose(first[level], second[level], atol=tolerance, rtol=tolerance)
+
+
+def assert_batch_independent(model, images, tolerance=1e-5):
+    together = model.predict_on_batch(images)
+    others = np.concatenate([255 - images[:-1], images[-1:]])
+    for batch in (others, images[-1:]):
+        last = {level: scores[-1] for level, scores in model.predict_on_batch(batch).items()}
+        assert_scores_close(last, {level: scores[-1] for level, scores in together.items()}, tolerance)
+
+
+def run_python(code, *arguments, **options):
+    """Runs `code` in a fresh process, and returns the JSON on its last line."""
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stderr[-3000:]
+    return json.loads(result.stdout.splitlines()[-1])
+
+
+def assert_served_as_predicted(served, model, images, **decoding):
+    """`served` holds a SavedModel's outputs for `images`, with names as text."""
+    answers = hier_zoo.predict(model, images, **decoding)
+    for level, classes in model.taxonomy.classes.items():
+        assert list(served[f"{level}_name"]) == list(answers[level])
+        probabilities = np.array(served[f"{level}_probabilities"])
+        assert probabilities.shape == (len(images), len(classes))
+        for row, name, confidence in zip(
+            probabilities, answers[level], answers[f"{level}_confidence"], strict=True
+        ):
+            assert not name or np.abs(row[np.array(classes) == name] - confidence).min() < 1e-4
+
+
+def serve(folder, signature="serving_default", **inputs):
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(folder)
+    outputs = loaded.signatures[signature](**{name: tf.constant(value) for name, value in inputs.items()})
+    return {
+        key: [name.decode() for name in value.numpy()] if value.dtype == tf.string else value.numpy()
+        for key, value in outputs.items()
+    }

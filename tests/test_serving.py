@@ -1,0 +1,144 @@
+"""`predict` and the SavedModel."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from small_models import (
+    RAGGED,
+    SHAPE,
+    assert_served_as_predicted,
+    examples,
+    run_python,
+    serve,
+    small_data,
+    small_model,
+)
+
+import hier_zoo
+from hier_zoo import InputError
+from hier_zoo.data.images import read_image
+
+IMAGES = examples(count=7, seed=5)[0]
+LEVELS = RAGGED.level_names
+
+
+@pytest.fixture(scope="module")
+def model():
+    built = small_model("ba_cnn", backbone="base_b")
+    return hier_zoo.train(built, small_data(count=48), epochs=12, learning_rate=0.01, verbose=False).model
+
+
+@pytest.fixture(scope="module")
+def served(model, tmp_path_factory):
+    return hier_zoo.export(model, tmp_path_factory.mktemp("export") / "served")
+
+
+WITHOUT_HIER_ZOO = """
+import json, sys
+sys.modules["hier_zoo"] = None
+import numpy, tensorflow as tf
+loaded, images = tf.saved_model.load(sys.argv[1]), numpy.load(sys.argv[2])
+def plain(value):
+    return [name.decode() for name in value.numpy()] if value.dtype == tf.string else value.numpy().tolist()
+outputs = [loaded.signatures["serving_default"](images=images[:count]) for count in (1, 7)]
+print(json.dumps([{key: plain(value) for key, value in batch.items()} for batch in outputs]))
+"""
+
+
+@pytest.mark.both_backends
+def test_the_saved_model_answers_alike_in_a_process_without_hier_zoo(model, served, tmp_path):
+    np.save(tmp_path / "images.npy", IMAGES)
+    one, seven = run_python(WITHOUT_HIER_ZOO, served, tmp_path / "images.npy")
+    assert set(one) == {f"{level}_{kind}" for level in LEVELS for kind in ("name", "probabilities")}
+    assert_served_as_predicted(one, model, IMAGES[:1])
+    assert_served_as_predicted(seven, model, IMAGES)
+    assert serve(served, "classes") == RAGGED.classes
+
+
+def test_answers_are_paths_whose_confidence_never_rises(model):
+    noise = np.random.default_rng(0).integers(0, 256, (300, *SHAPE), np.uint8)
+    answers = hier_zoo.predict(model, noise)
+    assert answers.index.tolist() == list(range(300))
+    assert {tuple(filter(None, row)) for row in answers[LEVELS].to_numpy()} <= set(RAGGED.leaves)
+    confidences = answers[[f"{level}_confidence" for level in LEVELS]]
+    assert np.array_equal(confidences.isna(), answers[LEVELS] == "")
+    assert np.nanmax(np.diff(confidences, axis=1)) <= 1e-6
+
+
+def test_top_k_and_subtrees(model):
+    best, ranked = hier_zoo.predict(model, IMAGES), hier_zoo.predict(model, IMAGES, top_k=2)
+    assert ranked["rank"].tolist() == [1, 2] * 7
+    pd.testing.assert_frame_equal(ranked[ranked["rank"] == 1].drop(columns="rank"), best)
+    assert set(hier_zoo.predict(model, IMAGES, within="Größe")["famille é"]) == {"007"}
+
+
+def test_backing_off_is_exported(model, tmp_path):
+    blends = np.concatenate([IMAGES // 2 + np.roll(IMAGES, shift, axis=0) // 2 for shift in (0, 1, 2)])
+    cautious = type(model).from_config(model.get_config())
+    cautious.set_weights(model.get_weights())
+    cautious.calibration = type(model.calibration)(model.calibration.level_scales, (0.5, 0.9), (0.0, 0.8), 12)
+    depths = [
+        (hier_zoo.predict(cautious, blends, precision=p)[LEVELS] != "").sum(axis=1) for p in (None, 0.9)
+    ]
+    assert (depths[1] <= depths[0]).all() and 0 < depths[1].sum() < depths[0].sum()
+    outputs = serve(hier_zoo.export(cautious, tmp_path / "served", precision=0.9), images=blends)
+    assert_served_as_predicted(outputs, cautious, blends, precision=0.9)
+
+
+def encoded(mode, format, orientation=1, little_endian=False):
+    coarse = np.random.default_rng(orientation).integers(0, 256, (3, 4, 4), np.uint8)
+    image = Image.fromarray(coarse).resize((203, 131), Image.Resampling.BICUBIC)
+    image = image.convert(mode) if mode.endswith("A") else image.convert("RGB").convert(mode)
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112], exif.endian = orientation, "<" if little_endian else ">"
+    image.save(file, format, **({} if format in ("BMP", "GIF") else {"exif": exif.tobytes()}))
+    return file.getvalue()
+
+
+FILES = [encoded("RGB", "JPEG", orientation, orientation % 2) for orientation in range(1, 9)]
+FILES += [encoded(mode, "JPEG") for mode in ("L", "CMYK")]
+FILES += [encoded(mode, "PNG", 6) for mode in ("RGB", "RGBA", "L", "LA", "P")]
+FILES += [encoded("RGB", "WEBP", 8), encoded("RGBA", "WEBP"), encoded("RGB", "BMP"), encoded("RGB", "GIF")]
+
+
+@pytest.mark.parametrize("shape", [(16, 24, 3), (20, 12, 1)])
+def test_the_saved_model_prepares_files_as_training_does(shape):
+    import tensorflow as tf
+
+    from hier_zoo.serving import image_files
+
+    for number, file in enumerate(FILES):
+        difference = image_files.read_image(tf.constant(file), shape).numpy() - read_image(
+            file, shape
+        ).astype(int)
+        assert np.abs(difference).mean() < 1, number
+
+
+def test_the_saved_model_takes_files(model, served):
+    outputs = serve(served, "from_files", files=FILES)
+    expected = serve(served, images=np.stack([read_image(file, SHAPE) for file in FILES]))
+    np.testing.assert_allclose(
+        outputs["top rank_probabilities"], expected["top rank_probabilities"], atol=0.05
+    )
+
+
+def test_one_bad_file_costs_one_row(model, tmp_path):
+    for number, image in enumerate(IMAGES):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    (tmp_path / "3.png").write_text("no image")
+    answers, expected = hier_zoo.predict(model, tmp_path), hier_zoo.predict(model, IMAGES)
+    assert answers["error"].astype(bool).tolist() == [number == 3 for number in range(7)]
+    assert answers.loc[3, "file"].endswith("3.png") and answers.loc[3, "top rank"] == ""
+    pd.testing.assert_frame_equal(answers[expected.columns].drop(3), expected.drop(3), atol=1e-5)
+
+
+def test_export_replaces_only_a_saved_model(model, served, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="holds more than a SavedModel"):
+        hier_zoo.export(model, tmp_path)
+    assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+    model.export(served)
+    assert [file.name for file in served.parent.iterdir()] == ["served"]
