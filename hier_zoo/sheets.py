@@ -31,8 +31,9 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb1
 _SEPARATORS = "\t;,|"
 _ROWS_SAMPLED = 200
 _PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
-_DECORATION = re.compile(r"\s*(?:#\s|```|\|?\s*:?-{3,}:?\s*\|)")  # A comment, code fence or Markdown rule.
+_DECORATION = re.compile(r"\s*+(?:#\s|```|\|?\s*+:?-{3,}:?\s*\|)")  # A comment, code fence or Markdown rule.
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
+_FOOTNOTE = re.compile(r"\*|.*: |(?:\S+ +){2}.*\.$")
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt"}
 
 Rows = dict[int, list[str]]
@@ -65,9 +66,9 @@ class Grid:
         if header:
             rows = {number: row for number, row in rows.items() if row != headings}  # Joined exports.
             headings = self._aligned(headings, rows)
-        if rows and _is_total(rows[max(rows)]):
+        while rows and self._is_footer(next(reversed(rows))):
             rows.popitem()
-        width = max(map(len, chain([headings], rows.values())))
+        width = max(1, *map(len, chain([headings], rows.values())))
         _check_cells(self.source, len(rows) * width)
         cells = np.array([row + [""] * (width - len(row)) for row in rows.values()], object).reshape(
             -1, width
@@ -79,6 +80,13 @@ class Grid:
                 name = heading or f"column {place}"
                 columns[f"{name} (column {place})" if name in columns else name] = column
         return pd.DataFrame(columns, index=list(rows), dtype=object)
+
+    def _is_footer(self, number: int) -> bool:
+        """True for a row of totals, or for a line such as `Source: ...` after a gap."""
+        first, *rest = filter(None, self.rows[number])
+        if first.casefold().rstrip(":") in _TOTALS:
+            return all(map(NUMBER.fullmatch, rest))
+        return not rest and number - 1 not in self.rows and bool(_FOOTNOTE.match(first))
 
     def _aligned(self, headings: list[str], rows: Rows) -> list[str]:
         longer = [number for number, row in rows.items() if any(row[len(headings) :])]
@@ -174,8 +182,8 @@ def _read_bytes(path: Path) -> bytes:
 def _undecorated(text: str) -> Iterator[str]:
     quoted = False
     for line in io.StringIO(text, newline=None):
-        # "# ,name" is a header whose first column numbers the rows.
-        skipped = not quoted and _DECORATION.match(line) and not re.match(r"#\s*[,;\t|]", line)
+        # "# of photos" is a heading and "# 1" a cell.
+        skipped = not quoted and _DECORATION.match(line) and not re.match(r"#\s*(?:of |\d*[,;\t|])", line)
         quoted ^= not skipped and line.count('"') % 2 == 1
         yield "\n" if skipped else line
 
@@ -218,11 +226,6 @@ def _check_cells(source: str, count: int) -> None:
         raise InputError(f"{source} has more than the limit of {MAX_CELLS:,} cells. Use a part of it.")
 
 
-def _is_total(row: list[str]) -> bool:
-    label, *rest = filter(None, row)
-    return label.casefold().rstrip(":") in _TOTALS and bool(rest) and all(map(NUMBER.fullmatch, rest))
-
-
 def _workbook_grid(path: Path, sheet: str | None) -> Grid:
     content = io.BytesIO(_read_bytes(path))
     try:
@@ -232,7 +235,7 @@ def _workbook_grid(path: Path, sheet: str | None) -> Grid:
                 raise InputError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20:,} MB.")
         content.seek(0)
         workbook = python_calamine.CalamineWorkbook.from_filelike(content)
-        chosen = _chosen_sheet(workbook, sheet)
+        chosen = _chosen_sheet(workbook, sheet, merges=path.suffix.lower() != ".ods")
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx.") from error
     others = tuple(name for name in workbook.sheet_names if name != chosen.name)
@@ -247,19 +250,20 @@ def _workbook_grid(path: Path, sheet: str | None) -> Grid:
     return Grid(source, _filled(records, source), other_sheets=others)
 
 
-def _chosen_sheet(workbook: python_calamine.CalamineWorkbook, name: str | None) -> Any:
+def _chosen_sheet(workbook: python_calamine.CalamineWorkbook, name: str | None, merges: bool) -> Any:
     """The sheet named, or else the first visible one that is more than a few lines of notes."""
     if name is not None:
         name = {known.casefold(): known for known in workbook.sheet_names}.get(str(name).casefold(), name)
         require_known("sheet", name, workbook.sheet_names)
-        return workbook.get_sheet_by_name(name)
+        return workbook.get_sheet_by_name(name, load_merged_cells=merges)
     sheets = []
     for about in workbook.sheets_metadata:
         if about.visible == python_calamine.SheetVisibleEnum.Visible:
-            sheets.append(sheet := workbook.get_sheet_by_name(about.name))
+            sheets.append(sheet := workbook.get_sheet_by_name(about.name, load_merged_cells=merges))
             if sheet.width > 1 and sheet.height > 1:
                 return sheet
-    return max(sheets or [workbook.get_sheet_by_index(0)], key=lambda sheet: sheet.height)
+    first = sheets or [workbook.get_sheet_by_name(workbook.sheet_names[0], load_merged_cells=merges)]
+    return max(first, key=lambda sheet: sheet.height)
 
 
 def cell_text(value: object) -> str:
@@ -296,7 +300,7 @@ def _write_workbook(path: Path, rows: Iterable[Iterable[Any]]) -> None:
 
     def as_cell(value: Any) -> Any:
         if not isinstance(value, str):
-            return value.item() if isinstance(value, np.generic) else value
+            return float(str(value)) if isinstance(value, np.floating) else value
         legal = re.sub("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], value)
         cell = openpyxl.cell.WriteOnlyCell(sheet, legal)
         cell.data_type = "s"

@@ -74,7 +74,8 @@ def read_file(
         raise InputError(f"{path} is a workbook, not JSON. Leave the form out.")
     others = ""
     if grid.other_sheets and sheet is None:
-        others = f"Sheets not read: {listed(grid.other_sheets)}. Pick one with {option('sheet', grid.other_sheets[0])}."
+        example = option("sheet", grid.other_sheets[0])
+        others = f"Sheets not read: {listed(grid.other_sheets)}. Pick one with {example}."
     with _naming(grid.source, others):
         reading = read_any_grid(grid, levels, on_conflict, form)
     if others:

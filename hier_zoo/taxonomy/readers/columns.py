@@ -64,8 +64,8 @@ def _fill_repeats(cells: np.ndarray, rows: np.ndarray, levels: Sequence[str]) ->
         if (missing := gaps & (cells[:, level] == "")).any():
             others = [name for name in levels if name != levels[level]]
             raise InputError(
-                f"{levels[level]!r} is empty in {rows_text(rows[missing].tolist())}, above a finer level that "
-                f"is filled. Write the name there, or leave the column out with {option('levels', others)}."
+                f"{levels[level]!r} is empty in {rows_text(rows[missing].tolist())}, above a finer level "
+                f"that is filled. Write the name, or leave the column out with {option('levels', others)}."
             )
         total += int(gaps.sum())
     return total

@@ -89,7 +89,7 @@ def _respelled(rows_by_path: Mapping[NamePath, Sequence[int]], notes: list[str])
                 counts[path[level]] += len(rows)
         usual: dict[str, str] = {}
         fixes.append({})
-        mergeable = {spelling_key(name) for name in parents}
+        mergeable = set(map(spelling_key, parents))
         for name, _ in counts.most_common():
             key = spelling_key(name)
             if usual.setdefault(key, name) != name and (key in mergeable or not row_per_class):

@@ -28,8 +28,13 @@ class EdgeColumns(NamedTuple):
 
 def linked_share(parents: pd.Series, children: pd.Series) -> float:
     """The share of the parents that another row lists as a child."""
-    distinct = {parent for parent in parents.unique() if parent.casefold() not in _NO_PARENT}
-    return len(distinct.intersection(children[children != parents])) / max(len(distinct), 1)
+    distinct = {
+        parent.removesuffix(".0") for parent in parents.unique() if parent.casefold() not in _NO_PARENT
+    }
+    linked = distinct.intersection(
+        child.removesuffix(".0") for child in children[children != parents].tolist()
+    )
+    return len(linked) / max(len(distinct), 1)
 
 
 def find_edge_columns(frame: pd.DataFrame, forced: bool = False) -> EdgeColumns | None:
@@ -55,7 +60,7 @@ def find_edge_columns(frame: pd.DataFrame, forced: bool = False) -> EdgeColumns 
     if not forced:
         if not parents and len(columns) == 3 and (bool(texts) != coded or share < 0.25):
             return None
-        labelled = bool(parents) and all(headings.is_remark(heading) for heading in texts)
+        labelled = bool(parents) and (coded or all(map(headings.is_remark, texts)))
         if not labelled and share == 0:
             return None
         if not labelled and share < 0.25:
@@ -72,7 +77,7 @@ def read_edges(frame: pd.DataFrame, columns: EdgeColumns, on_conflict: str) -> R
     names = (
         {node: node for node in parents} if columns.name is None else _names_by_id(frame, columns, parents)
     )
-    _check_acyclic(parents, names)
+    order = _top_down(parents, names)
     shown = {node: name if name == node else f"{name} (id {node})" for node, name in names.items()}
     disputed = {node: above for node, above in parents.items() if len(above) > 1}
     claims = {
@@ -82,7 +87,7 @@ def read_edges(frame: pd.DataFrame, columns: EdgeColumns, on_conflict: str) -> R
     for node, above in disputed.items():
         if winner := winners.get(shown[node]):
             parents[node] = {up: rows for up, rows in above.items() if shown[up] == winner}
-    paths = [tuple(names[node] for node in path) for path in _leaf_paths(parents, names, notes)]
+    paths = [tuple(names[node] for node in path) for path in _leaf_paths(parents, order, names, notes)]
     taxonomy = Taxonomy.from_paths(paths, several_parents=on_conflict == "several_parents")
     roles = ", ".join(f"{role} in {heading!r}" for role, heading in columns._asdict().items() if heading)
     unchecked = columns.name is not None and on_conflict == "error"
@@ -95,8 +100,9 @@ def _name_column(frame: pd.DataFrame, parent: str, child: str, texts: Sequence[s
     named = [heading for heading in named if headings.words(heading) == ["name"]] or named
     if len(named) > 1:
         raise InputError(
-            f"It is not clear which column holds the names. {headings.columns_text(frame)}\nGive parent, id and "
-            f"name, as in {option('levels', [parent, child, named[0]])}, with {option('form', 'edges')}."
+            f"It is not clear which column holds the names. {headings.columns_text(frame)}\n"
+            f"Give parent, id and name, as in {option('levels', [parent, child, named[0]])}, "
+            f"with {option('form', 'edges')}."
         )
     return named[0] if named else None
 
@@ -151,9 +157,13 @@ def _names_by_id(frame: pd.DataFrame, columns: EdgeColumns, parents: Parents) ->
     return names | {node: node for node in unlisted}
 
 
-def _check_acyclic(parents: Parents, names: Mapping[str, str]) -> None:
+def _top_down(parents: Parents, names: Mapping[str, str]) -> list[str]:
+    """The nodes, each after its parents. Refuses cycles."""
+    inner = {upper: parents[upper] for above in parents.values() for upper in above}
+    leaves = [node for node in parents if node not in inner]
+    check_size(leaves=len(leaves))
     try:
-        TopologicalSorter(parents).prepare()
+        return [*TopologicalSorter(inner).static_order(), *leaves]
     except CycleError as error:
         cycle = error.args[1]
         rows = [parents[lower][upper][0] for upper, lower in pairwise(cycle)]
@@ -163,14 +173,15 @@ def _check_acyclic(parents: Parents, names: Mapping[str, str]) -> None:
         ) from error
 
 
-def _leaf_paths(parents: Parents, names: Mapping[str, str], notes: list[str]) -> list[NamePath]:
+def _leaf_paths(
+    parents: Parents, order: Sequence[str], names: Mapping[str, str], notes: list[str]
+) -> list[NamePath]:
     """Every path to every leaf, with the leaves in file order."""
     inner = {upper for above in parents.values() for upper in above}
     tops = [node for node, above in parents.items() if not above]
     root = tops[0] if len(tops) == 1 and inner else None
     if root is not None:
         notes.append(f"The root {names[root]!r} only joins the tree and is not a level.")
-    order = list(TopologicalSorter(parents).static_order())
     leaves = [node for node in parents if node not in inner]
     # Paths can double at every level, so they are counted before any is made.
     depths: dict[str, int] = {}

@@ -8,6 +8,7 @@ import pandas as pd
 
 from hier_zoo.errors import InputError, listed, nearest
 from hier_zoo.taxonomy.labels import loose
+from hier_zoo.taxonomy.tree import MAX_DEPTH
 
 Levels = Sequence[str | int]
 
@@ -37,6 +38,7 @@ _LEVEL = re.compile(
     r"(?:[ck]ategor\w+|level|lvl|tier|ebene|niveau|nivel|group|groupe|gruppe|grupo|type|typ|tipo|class|"
     r"department|division|section|segment|coarse|medium|fine|leaf|label|taxon|make|model|breed|parent|child)"
 )
+_COARSE = "super|ober|haupt|main|master|top|coarse|grand|parent"
 _NUMBERED = re.compile(r"(?:l|cat|rank|depth|" + _LEVEL.pattern + r") (\d+)(?: name)?")
 IDS = _set("id ids index idx no nr num number code key uid uuid sku wnid")
 NAMES = _set("name names title label nom nombre bezeichnung")
@@ -82,6 +84,14 @@ def names_level(heading: str) -> bool:
     parts = words(heading)
     is_level = any(map(_LEVEL.fullmatch, [*parts, "".join(parts)]))
     return is_level and not says(heading, IDS) and parts[-1] not in _REMARKS
+
+
+def fineness(heading: str) -> int:
+    """A hint of order: `main group`, `category`, `subcategory`, and last a heading such as `product`."""
+    text = "".join(words(heading))
+    if not names_level(heading):
+        return MAX_DEPTH
+    return len(re.findall("sub|unter|fine|leaf|child", text)) - len(re.findall(_COARSE, text))
 
 
 def is_remark(heading: str) -> bool:

@@ -1,6 +1,6 @@
 """Which columns of a table are the levels, and in which order."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cmp_to_key
 from itertools import pairwise
 
@@ -64,24 +64,43 @@ def text_columns(frame: pd.DataFrame) -> list[str]:
     ]
     if len(worded) > 1:
         return worded
-    coded = [heading for heading in filled if heading in worded or headings.names_level(heading)]
+    coded = [
+        heading
+        for heading in filled
+        if heading in worded or headings.names_level(heading) or headings.says(heading, headings.NAMES)
+    ]
     return coded or filled
 
 
-def choose_levels(frame: pd.DataFrame, has_header: bool) -> list[str]:
+def choose_levels(frame: pd.DataFrame, has_header: bool, row_per_photo: bool) -> list[str]:
     """The level columns, coarsest first. Raises if the table leaves a doubt."""
     candidates = text_columns(frame)
+    row_per_photo = row_per_photo or any(headings.holds_files(column) for _, column in frame.items())
+    if row_per_photo:
+        shared = [heading for heading in candidates if not _is_caption(frame[heading])]
+        candidates = shared if len(shared) > 1 else candidates
     if len(candidates) < 2:
         raise unknown_form("it has fewer than two columns of names, and no paths")
     named = [heading for heading in candidates if headings.names_level(heading)]
     check_size(depth=len(named) if has_header else len(candidates))
     nesting = _Nesting(frame[candidates])
-    if stated := _stated_order(named):
+    if stated := _stated_order(named, nesting):
         return _with_leaves(frame, stated, candidates, nesting)
     if len(named) > 1:
-        candidates = [
-            heading for heading in candidates if heading in named or _fits(heading, named, frame, nesting)
-        ]
+        fitting = [heading for heading in candidates if heading in named or _fits(heading, named, nesting)]
+        if not row_per_photo:
+            _check_neighbours(frame, fitting, candidates)
+        side_by_side = candidates.index(fitting[-1]) - candidates.index(fitting[0]) < len(fitting)
+        if fitting != named and not side_by_side:
+            raise _ambiguous(frame, sorted(named, key=cmp_to_key(nesting.compare)))
+        candidates = fitting
+    return _in_order(frame, candidates, named, nesting, has_header)
+
+
+def _in_order(
+    frame: pd.DataFrame, candidates: list[str], named: Sequence[str], nesting: _Nesting, has_header: bool
+) -> list[str]:
+    """The candidates from coarse to fine, if all of them can be levels."""
     if len(candidates) > MAX_DEPTH:
         raise _ambiguous(frame, candidates[:3])
     ordered = sorted(candidates, key=cmp_to_key(nesting.compare))
@@ -93,8 +112,16 @@ def choose_levels(frame: pd.DataFrame, has_header: bool) -> list[str]:
         for pair in pairwise(ordered)
     ):
         raise _ambiguous(frame, ordered)
-    if not any(steps) and _could_be_reversed(frame[candidates]):
-        raise _ambiguous(frame, candidates[::-1])
+    if not any(steps):
+        hints = [headings.fineness(heading) for heading in candidates]
+        if (
+            hints[0] > hints[-1]
+            and hints == sorted(hints, reverse=True)
+            and nesting.is_chain(candidates[::-1])
+        ):
+            return candidates[::-1]
+        if hints[0] >= hints[-1] and _could_be_reversed(frame[candidates]):
+            raise _ambiguous(frame, candidates[::-1])
     trusted = not has_header or len(candidates) == 2 or set(candidates[:-1]) <= set(named)
     if in_line and (trusted or nesting.is_chain(as_written)):
         return as_written
@@ -103,13 +130,28 @@ def choose_levels(frame: pd.DataFrame, has_header: bool) -> list[str]:
     raise _ambiguous(frame, ordered)
 
 
-def _stated_order(named: Sequence[str]) -> list[str]:
+def _stated_order(named: Sequence[str], nesting: _Nesting) -> list[str]:
     """The columns whose headings give their order, as `level 2` and `genus` do."""
-    for place_of in (headings.level_number, headings.rank):
-        places = {heading: place for heading in named if (place := place_of(heading)) is not None}
-        if len(set(places.values())) == len(places) > 1:
-            return sorted(places, key=places.__getitem__)
-    return []
+    if numbered := _sorted_by(headings.level_number, named):
+        return numbered
+    ranked = _sorted_by(headings.rank, named)
+    # Outside biology, a class may be finer than a family, and a group may stand above both.
+    contradicted = any(nesting.compare(coarse, fine) > 0 for coarse, fine in pairwise(ranked))
+    incomplete = any(heading not in ranked and _fits(heading, ranked, nesting) for heading in named)
+    return [] if contradicted or incomplete else ranked
+
+
+def _sorted_by(place_of: Callable[[str], float | None], named: Sequence[str]) -> list[str]:
+    places = {heading: place for heading in named if (place := place_of(heading)) is not None}
+    return sorted(places, key=places.__getitem__) if len(set(places.values())) == len(places) > 1 else []
+
+
+def _check_neighbours(frame: pd.DataFrame, chosen: list[str], candidates: list[str]) -> None:
+    """Raises if the next column alone tells the rows apart, as in `gender, category, subcategory`."""
+    first, last = candidates.index(chosen[0]), candidates.index(chosen[-1])
+    for wider in (candidates[max(first - 1, 0) : last + 1], candidates[first : last + 2]):
+        if frame[chosen].duplicated().any() and not frame[wider].duplicated().any():
+            raise _ambiguous(frame, wider)
 
 
 def _with_leaves(
@@ -123,7 +165,6 @@ def _with_leaves(
         for heading in candidates
         if heading not in stated
         and nesting.compare(stated[-1], heading) < 0
-        and not _describes_photos(heading, frame, nesting)
         and frame[[*stated, heading]].duplicated().sum() < frame[stated].duplicated().sum()
     ]
     if not finer and (frame[stated[-1]] == "").any():
@@ -137,28 +178,22 @@ def _with_leaves(
     return [*stated, *finer]
 
 
-def _fits(heading: str, named: Sequence[str], frame: pd.DataFrame, nesting: _Nesting) -> bool:
+def _fits(heading: str, named: Sequence[str], nesting: _Nesting) -> bool:
     """True if a column with an unfamiliar heading could be a level among the familiar ones."""
-    if nesting.distinct(heading) == 1 or _describes_photos(heading, frame, nesting):
-        return False
-    if any(nesting.mirrors(heading, level) for level in named):
+    if nesting.distinct(heading) == 1 or any(nesting.mirrors(heading, level) for level in named):
         return False
     return all(nesting.within(heading, level) or nesting.within(level, heading) for level in named)
 
 
-def _describes_photos(heading: str, frame: pd.DataFrame, nesting: _Nesting) -> bool:
-    """True for a caption or product title in a table with a row per photo."""
-    return (
-        2 * nesting.distinct(heading) > len(frame)
-        and not headings.names_level(heading)
-        and any(headings.holds_files(column) for _, column in frame.items())
-    )
+def _is_caption(column: pd.Series) -> bool:
+    """True for a column that differs from photo to photo, such as a product's title."""
+    return 2 * column.nunique() > len(column) and not headings.names_level(str(column.name))
 
 
 def _could_be_reversed(frame: pd.DataFrame) -> bool:
-    """True if nothing repeats and the last column has gaps, as when it holds the parents, each written once."""
-    first, last = frame.iloc[:, 0], frame.iloc[:, -1]
-    return bool((first != "").all() and first.is_unique and (last == "").any() and (last != "").sum() > 1)
+    """True if the last column looks like the parents, each written once beside its first child."""
+    first, last = (column[column != ""] for column in (frame.iloc[:, 0], frame.iloc[:, -1]))
+    return first.is_unique and len(first) > len(last) > 1 and last.index.isin(first.index).all()
 
 
 def _ambiguous(frame: pd.DataFrame, example: Sequence[str]) -> InputError:

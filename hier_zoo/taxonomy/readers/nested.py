@@ -20,6 +20,7 @@ from hier_zoo.taxonomy.readers.reading import Reading, check_size, clean_name, u
 from hier_zoo.taxonomy.readers.tables import read_frame
 
 _NAME_KEYS = ("name", "labelname", "displayname", "title", "label", "text", "id")
+_DETAIL_KEYS = ("id", "index", "size", "count", "code", "label", "title", "description")
 _CHILD_KEYS = ("children", "subcategories", "subcategory", "subclasses", "categories", "nodes", "items")
 
 
@@ -35,7 +36,7 @@ def read_json(text: str, levels: Levels | None, on_conflict: str) -> Reading:
             return read_paths(pd.Series(document, range(1, len(document) + 1)), separator, on_conflict, [])
         raise unknown_form("it is a plain list")
     found = list(_leaf_paths(document, ()))
-    if _lists_children(document):
+    if found and _lists_children(document):
         pairs = pd.DataFrame([(*path, "")[:2] for path in found], range(1, len(found) + 1), dtype=object)
         pairs.columns = ["key", "list"]
         if (edges := find_edge_columns(pairs)) is not None:
@@ -86,12 +87,17 @@ def _unwrapped(document: Any) -> Any:
     has_details = any(isinstance(value, str) or loose(key) == "version" for key, value in document.items())
     if has_details or loose(nested[0]) in (*_CHILD_KEYS, *headings.PATHS, "tree", "data", "edges"):
         return inner
-    return inner if isinstance(inner, list) and _as_table(inner) is not None else document
+    table = _as_table(inner) if isinstance(inner, list) else None
+    return inner if table is not None and table.shape[1] > 1 else document
 
 
 def _as_table(document: Any) -> pd.DataFrame | None:
     """A list of flat records, a list of lists, or `{"cat": "animal"}`, as a table."""
-    if isinstance(document, dict) and all(isinstance(value, str) for value in document.values()):
+    if (
+        isinstance(document, dict)
+        and not _name_key(document)
+        and all(isinstance(value, str) for value in document.values())
+    ):
         document = [[parent, child] for child, parent in document.items()]
     if not isinstance(document, list) or not document:
         return None
@@ -160,7 +166,19 @@ def _leaf_paths(value: Any, path: NamePath) -> Iterator[NamePath]:
         yield from _leaf_paths(value["children"], path)
     else:
         for name, inner in value.items():
-            yield from _leaf_paths(inner, _below(path, name))
+            yield from _keyed_paths(name, inner, path)
+
+
+def _keyed_paths(key: str, value: Any, path: NamePath) -> Iterator[NamePath]:
+    """The paths under a key, whose value holds either its children or details about it."""
+    if isinstance(value, dict) and value:
+        if isinstance(value.get("name"), str):
+            return _leaf_paths(value, path)  # The key is an id.
+        plain = [loose(name) for name, inner in value.items() if inner is not None and not _is_nested(inner)]
+        has_details = "id" in plain or 2 * sum(name in _DETAIL_KEYS for name in plain) > len(plain)
+        if has_details or isinstance(value.get("children"), dict) or _holds_nodes(value.get("children")):
+            value = _children(value, (*path, key))
+    return _leaf_paths(value, _below(path, key))
 
 
 def _below(path: NamePath, value: Any) -> NamePath:

@@ -13,7 +13,11 @@ from hier_zoo.taxonomy.readers.reading import Reading, check_size, clean_name
 ARROWS = ("->", "=>", ">>", ">", "»", "›", "→")
 # Names hold these too, so they count as separators only in most lines, after names that repeat.
 _MARKS = ("::", "|", "\\", " / ", "/")
-_ID = re.compile(r"(\d[\d.]*|\S*\d\S*(?= )|\S+(?= +: ))(?:\s+[-–—:]\s+|\s*[:,;)\t]\s*|\s+)(?=\S)")
+_ID = re.compile(
+    r"(\d[\d.]*|\S{0,40}\d\S{0,40}(?= )|\S+(?= +: ))"  # 12, 1.2, A12, or any word before " : ".
+    r"(?:\s+[-–—:]\s+|\s*[:,;)\t]\s*|\s+)"
+    r"(?![-=]>)(?=[^\s>»›→/|\\:])"  # A name follows, not a separator.
+)
 
 
 def find_separator(lines: Sequence[str], forced: bool = False) -> str | None:
@@ -54,6 +58,11 @@ def split_paths(lines: pd.Series, separator: str) -> list[NamePath]:
 def read_paths(lines: pd.Series, separator: str, on_conflict: str, notes: list[str]) -> Reading:
     """Whole paths are stated outright, so a name at two of them is two classes rather than an error."""
     rows = list(zip(lines.index.tolist(), split_paths(lines, separator), strict=True))
+    if any(
+        path and not clean_name(line).startswith((path[0], separator))
+        for line, (_, path) in zip(lines, rows, strict=True)
+    ):
+        notes.append("The id at the start of each row is not part of its names.")
     policy = "allow" if on_conflict == "error" else on_conflict
     return from_row_paths(rows, policy, f"a path per row, split at {separator.strip()!r}", notes)
 

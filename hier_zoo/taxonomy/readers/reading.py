@@ -44,7 +44,9 @@ def rows_text(rows: Sequence[int]) -> str:
 
 def clean_name(text: str) -> str:
     """A name on one line, with its accents composed."""
-    return unicodedata.normalize("NFC", re.sub(r" *[\0\t\n\r][\0\t\n\r ]*", " ", text)).strip()
+    if not text.isprintable():
+        text = " ".join(filter(None, map(str.strip, re.split(r"[\0\t\n\r]", text))))
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def spelling_key(name: str) -> str:

@@ -1,7 +1,7 @@
 """Telling a table's header from its data, and its form from its cells."""
 
 from collections import Counter
-from itertools import islice
+from itertools import chain, islice, pairwise
 
 import pandas as pd
 
@@ -13,9 +13,10 @@ from hier_zoo.taxonomy.readers.columns import read_columns
 from hier_zoo.taxonomy.readers.edges import EdgeColumns, find_edge_columns, read_edges
 from hier_zoo.taxonomy.readers.headings import Levels
 from hier_zoo.taxonomy.readers.levels import choose_levels, text_columns
-from hier_zoo.taxonomy.readers.reading import Reading, option, rows_text, unknown_form
+from hier_zoo.taxonomy.readers.reading import Reading, option, rows_text, spelling_key, unknown_form
 
 _HEADER_WITHIN = 20
+_ROWS_COMPARED = 5000
 
 
 def read_table(grid: Grid, levels: Levels | None, on_conflict: str, form: str | None) -> Reading:
@@ -29,7 +30,7 @@ def read_table(grid: Grid, levels: Levels | None, on_conflict: str, form: str | 
 def read_frame(
     frame: pd.DataFrame, levels: Levels | None, on_conflict: str, form: str | None, has_header: bool = True
 ) -> Reading:
-    """Reads a table. Beside the forms that users name, "rows" means columns or paths: a class per row."""
+    """Reads a table. Beside the forms that users name, "rows" means columns or paths: a photo per row."""
     if frame.empty:
         raise InputError("The table has a header but no rows.")
     columns = None if levels is None else headings.find_columns(frame, levels)
@@ -48,7 +49,8 @@ def read_frame(
         raise InputError(f"No column holds paths such as A > B > C. {headings.columns_text(frame)}")
     if form is None and columns is None and (edges := find_edge_columns(frame)):
         return read_edges(frame, edges, on_conflict)
-    return read_columns(frame, columns or choose_levels(frame, has_header), on_conflict, has_header)
+    columns = columns or choose_levels(frame, has_header, row_per_photo=form == "rows")
+    return read_columns(frame, columns, on_conflict, has_header)
 
 
 def _path_column(frame: pd.DataFrame, chosen: list[str] | None, forced: bool) -> tuple[str, str] | None:
@@ -56,6 +58,8 @@ def _path_column(frame: pd.DataFrame, chosen: list[str] | None, forced: bool) ->
     candidates = chosen or text_columns(frame)
     if chosen and len(chosen) > 1:
         return None
+    if not forced and sum(map(headings.names_level, candidates)) > 1:
+        candidates = [h for h in candidates if headings.names_level(h) or headings.says(h, headings.PATHS)]
     found = {}
     for heading in candidates:
         cells = headings.sample(frame[heading])
@@ -79,41 +83,67 @@ def _find_start(grid: Grid, levels: Levels | None) -> tuple[int, bool]:
         wanted = {loose(str(level)) for level in levels}
         if not all(name.removeprefix("column").isdecimal() for name in wanted):
             return next((row for row, cells in top.items() if wanted <= set(map(loose, cells))), start), True
-    counts = Counter(cell for cells in grid.rows.values() for cell in set(cells))
-    # A row of headings has no cell that comes again, unless the whole row does.
-    scores = {
-        row: sum(map(headings.is_heading, filled))
+    # The header may lie one row down, under group headings, or after a gap, under export details.
+    known = {
+        row: count
         for row, cells in top.items()
-        if row <= start + 1 or not any(top.get(row - 1, ()))
-        if len(filled := [cell for cell in cells if cell]) > 1
-        and 2 * sum(map(headings.is_heading, filled)) > len(filled)
+        if (row <= start + 1 or row - 1 not in top)
+        and 2 * (count := sum(map(headings.is_heading, cells))) > max(2, sum(map(bool, cells)))
     }
-    if scores:
-        return max(scores, key=scores.__getitem__), True
-    first = [cell for cell in grid.rows[start] if cell]
-    if any(counts[cell] > 1 for cell in first) or any(map(NUMBER.fullmatch, first)) or _has_path(first):
-        return _first_data_row(grid, start, counts), False
-    body = [cells for row, cells in grid.rows.items() if row > start]
-    if any(map(headings.is_heading, first)) or _tops_numbers(grid, start):
+    for row in sorted(known, key=known.__getitem__, reverse=True):
+        # Classes can be named like headings, as `Group A` is, but then they come again in their column.
+        if not any(_repeats_below(grid, above) for above in top if min(start, row) <= above <= row):
+            return row, True
+    counts = Counter(chain.from_iterable(map(set, grid.rows.values())))
+    del counts[""]
+    spellings = {cell: spelling_key(cell) for cell in islice(counts, _ROWS_COMPARED)}
+    alike = Counter(spellings.values())
+    recurring = {cell for cell, count in counts.items() if count > 1 or alike[spellings.get(cell, "")] > 1}
+    if _is_header(grid, start, recurring, numbered=levels is not None):
         return start, True
-    if levels is not None:
-        return _first_data_row(grid, start, counts), False
+    # Short rows at the top are classes, unless a gap sets them apart as a title.
+    while start - 1 in grid.rows:
+        start -= 1
+    lone = [row for row, cells in grid.rows.items() if row >= start and sum(map(bool, cells)) == 1]
+    if lone == [start] and recurring.isdisjoint(grid.rows[start]):
+        raise InputError(
+            f"Row {start} ({''.join(grid.rows[start])[:60]}) may be a title or a class. "
+            "Put an empty row under a title, or a header above a class."
+        )
+    return next((row for row, cells in top.items() if row < start and cells[0] in recurring), start), False
+
+
+def _repeats_below(grid: Grid, row: int) -> bool:
+    first = grid.rows[row]
+    below = (
+        cells
+        for number, cells in islice(grid.rows.items(), _ROWS_COMPARED)
+        if number > row and cells != first
+    )
+    return any(cell and cell == other for cells in below for cell, other in zip(first, cells, strict=False))
+
+
+def _is_header(grid: Grid, start: int, recurring: set[str], numbered: bool) -> bool:
+    """Judges a row that has few familiar headings: classes come again further down, headings do not."""
+    first = [cell for cell in grid.rows[start] if cell]
+    body = [cells for row, cells in grid.rows.items() if row > start]
     if not body:
         raise unknown_form("it has a single row")
-    loners = sum(all(counts[cell] == 1 for cell in cells if cell) for cells in body)
-    if len(body) >= 8 and 20 * loners <= len(body):
-        return start, True
-    if any(sum(map(bool, cells)) < len(cells) and not cells[0] for cells in body):
-        return _start_of_outline(grid, start, counts)
+    if any(cell in recurring or NUMBER.fullmatch(cell) or " > " in cell for cell in first):
+        return False
+    if any(map(headings.is_heading, first)) or _tops_numbers(grid, start):
+        return True
+    if numbered or (grid.rows[start][0] and not body[0][0]):  # The second row leaves its parent blank.
+        return False
+    loners = sum(bool(cells[0]) and recurring.isdisjoint(cells) for cells in body)
+    heads = sum(bool(cells[0]) and not below[0] for cells, below in pairwise(body))
+    if len(body) >= 8 and 20 * (loners - heads) <= len(body):
+        return True
     places = [place for place, cell in enumerate(grid.rows[start], start=1) if cell]
     raise InputError(
         f"Row {start} ({', '.join(first)[:200]}) may be a header or the first class. For a header, use "
         f"{option('levels', first[:32])}. For a class, number the columns: {option('levels', places[:32])}."
     )
-
-
-def _has_path(cells: list[str]) -> bool:
-    return any(" > " in cell for cell in cells)
 
 
 def _tops_numbers(grid: Grid, start: int) -> bool:
@@ -123,19 +153,3 @@ def _tops_numbers(grid: Grid, start: int) -> bool:
         cell and f"column {place}" in below and headings.holds_numbers(below[f"column {place}"])
         for place, cell in enumerate(grid.rows[start], start=1)
     )
-
-
-def _start_of_outline(grid: Grid, start: int, counts: Counter[str]) -> tuple[int, bool]:
-    """Where repeats are left blank, a full first row is a header if the second row starts afresh too."""
-    second = next(cells for row, cells in grid.rows.items() if row > start)
-    if not second[0]:
-        return _first_data_row(grid, start, counts), False
-    return start, True
-
-
-def _first_data_row(grid: Grid, start: int, counts: Counter[str]) -> int:
-    """Without a header, short rows at the top are classes unless a gap sets them apart as a title."""
-    while start - 1 in grid.rows:
-        start -= 1
-    known = (row for row, cells in grid.rows.items() if row < start and cells[0] and counts[cells[0]] > 1)
-    return next(known, start)

@@ -15,7 +15,7 @@ from hier_zoo.taxonomy.readers.reading import Reading, rows_text, unknown_form
 from hier_zoo.taxonomy.readers.tables import read_table
 
 _JSON_START = re.compile(r'\s*(?:(?://|```).*\n\s*)*(?:\{\s*["\'}\w/]|\[\s*["\'{\[\]])')
-_MARKUP_START = re.compile(r"\s*(?:<[?!]\w|<(\w+)[^>]*>\s*<|---\s*\n|[^\n,;\t>]+:[ \t]*\r?\n[ -]+\S|\(\()")
+_MARKUP_START = re.compile(r"\s*+(?:<[?!]\w|<(\w+)[^>]*>\s*<|---\s*\n|[^\n,;\t>]+:[ \t]*\r?\n[ -]+\S|\(\()")
 
 
 def read_any_text(
@@ -81,19 +81,18 @@ def _as_edges(lines: pd.Series, separator: str | None, forced: bool) -> pd.DataF
     pairs = pd.DataFrame(names, lines.index, ["parent", "child"], dtype=object)
     if pairs["parent"].nunique() > pairs["child"].nunique():
         pairs.columns = pairs.columns[::-1]
-    least = 0.25 if separator else 0.5
+    least = 0.25 if separator in ("->", "=>", "→") else 0.5
     return pairs if forced or linked_share(pairs["parent"], pairs["child"]) >= least else None
 
 
 def _title_rows(lines: pd.Series, separator: str) -> list[int]:
     """The leading rows that are a heading, or that a gap sets apart, and that no path starts with."""
-    is_path = [separator in line for line in lines]
-    leading = lines.iloc[: is_path.index(True)]
-    tops = {path[0] for path in paths.split_paths(lines[is_path], separator)}
+    leading = lines.iloc[: next(place for place, line in enumerate(lines) if separator in line)]
+    tops = {line.partition(separator)[0].strip() for line in lines.iloc[len(leading) :]}
     gaps = lines.index[:-1][lines.index[1:] > lines.index[:-1] + 1]
     skipped = []
     for row, line in leading.items():
-        if line.endswith(tuple(tops)) or line[0].isdigit():
+        if line in tops or (line[0].isdigit() and lines.iloc[-1][0].isdigit()):
             break
         # Where gaps also part the paths into blocks, a line before a gap is a block of its own.
         set_apart = len(gaps) > 0 and row <= gaps[-1] <= leading.index[-1]
