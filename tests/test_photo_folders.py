@@ -161,6 +161,7 @@ def test_image_size(tmp_path):
     write_folders(tmp_path, ["a", "b"], size=(12, 10))
     assert load_dataset(tmp_path).input_shape == (12, 10, 3)
     assert load_dataset(tmp_path, image_size=(6, 7, 1)).input_shape == (6, 7, 1)
+    assert load_dataset(tmp_path, largest_side=11).input_shape == (11, 11, 3)
     write_photo(tmp_path / "a/other.png")
     assert load_dataset(tmp_path).input_shape == (64, 64, 3)
 

@@ -18,6 +18,7 @@ from hier_zoo.data.listing import TEST, TRAIN, VALIDATION, Listing, option, warn
 from hier_zoo.data.table import list_table
 from hier_zoo.errors import InputError, nearest
 from hier_zoo.files import PathLike
+from hier_zoo.sheets import is_workbook
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.labels import PATH_SEPARATOR
 from hier_zoo.taxonomy.tree import BUILTIN
@@ -38,6 +39,7 @@ def load_dataset(
     form: str | None = None,
     sheet: str | None = None,
     image_size: int | Sequence[int] | None = None,
+    largest_side: int = DEFAULT_SIDE,
     image_column: str | None = None,
     label_column: str | None = None,
     group_column: str | None = None,
@@ -55,8 +57,8 @@ def load_dataset(
         levels: The level columns, coarsest first. For folders without a taxonomy, the levels' names.
         on_conflict, form: How the taxonomy is read; see `Taxonomy.from_file`.
         sheet: The workbook sheet of the table, or else of the taxonomy.
-        image_size: A side, `(height, width)` or `(height, width, channels)`. The default is 64, or
-            the images' own size if they share a smaller one.
+        image_size: A side, `(height, width)` or `(height, width, channels)`. The default is the
+            photos' own size if they share one within `largest_side`, or else that side.
         image_column, label_column, split_column: A table's columns, where they are not evident.
         group_column: Rows that share its value stay on one side of every split.
         test: The fraction held out for testing. The default is 0.2, or none if the source has its
@@ -98,7 +100,7 @@ def load_dataset(
         guess = nearest(str(source), NAMES)
         hint = f"Did you mean {guess!r}?" if guess else f"The built-in ones are {', '.join(NAMES)}."
         raise InputError(f"{str(source)!r} is not a folder, a file or a built-in dataset. {hint}")
-    shape = None if image_size is None else image_shape(image_size)
+    shape = image_shape(largest_side if image_size is None else image_size)
     if location.is_dir():
         _refuse("a folder, only to a table of image paths", path=path, **columns)
         tree = _taxonomy(taxonomy, levels=levels, on_conflict=on_conflict, form=form, sheet=sheet)
@@ -106,9 +108,12 @@ def load_dataset(
     elif suffix_of(location) in IMAGE_SUFFIXES | {".zip", ".tar", ".gz", ".tgz", ".npz", ".npy"}:
         raise InputError(f"{location} is not a table. Pass a folder of images, unpacked, or a table of them.")
     else:
-        tree = _taxonomy(taxonomy, levels=levels, on_conflict=on_conflict, form=form)
-        listing = list_table(location, path, tree, levels or None, on_conflict, sheet, **columns)
-    whole, parts = _decoded(listing, location, shape or _default_shape(listing.files), skip_unreadable)
+        own_sheet, other_sheet = (sheet, None) if is_workbook(location) or not taxonomy else (None, sheet)
+        tree = _taxonomy(taxonomy, levels=levels, on_conflict=on_conflict, form=form, sheet=other_sheet)
+        listing = list_table(location, path, tree, levels or None, on_conflict, own_sheet, **columns)
+    if image_size is None:
+        shape = _shared_shape(listing.files, largest_side) or shape
+    whole, parts = _decoded(listing, location, shape, skip_unreadable)
     name = location.resolve().name if location.is_dir() else location.stem
     return _divided(name, listing.taxonomy, whole, parts, test, seed)
 
@@ -144,7 +149,7 @@ def _taxonomy(taxonomy: Taxonomy | PathLike | None, levels: Any, **options: Any)
     return Taxonomy.from_file(Path(taxonomy).expanduser(), levels=levels or None, **options)
 
 
-def _default_shape(files: np.ndarray) -> tuple[int, int, int]:
+def _shared_shape(files: np.ndarray, largest_side: int) -> tuple[int, int, int] | None:
     """The size that an even sample of the files shares, if it is small."""
     sizes = set()
     for file in files[:: max(1, len(files) // _SIZES_SAMPLED)]:
@@ -152,8 +157,8 @@ def _default_shape(files: np.ndarray) -> tuple[int, int, int]:
             sizes.add(upright_size(file))
         if len(sizes) > 1:
             break
-    small = len(sizes) == 1 and max(max(sizes)) <= DEFAULT_SIDE
-    return image_shape(sizes.pop() if small else DEFAULT_SIDE)
+    small = len(sizes) == 1 and max(max(sizes)) <= largest_side
+    return image_shape(sizes.pop()) if small else None
 
 
 def _decoded(
@@ -167,7 +172,10 @@ def _decoded(
     if unreadable:
         report = store.describe_unreadable(files, unreadable)
         if not (listing.parts[readable] == TRAIN).any():
-            raise InputError(f"{report}\nThat leaves nothing to train on.")
+            hint = (
+                "" if source.is_dir() else f" If they are elsewhere, name their folder with {option('path')}."
+            )
+            raise InputError(f"{report}\nThat leaves nothing to train on.{hint}")
         if not skip_unreadable:
             raise InputError(
                 f"{report}\nFix them, or leave them out with skip_unreadable=True (--skip-unreadable)."
