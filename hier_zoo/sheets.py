@@ -228,6 +228,7 @@ def _check_cells(source: str, count: int) -> None:
 
 def _workbook_grid(path: Path, sheet: str | None) -> Grid:
     content = io.BytesIO(_read_bytes(path))
+    merges = path.suffix.lower() != ".ods"  # Calamine cannot read them there.
     try:
         if zipfile.is_zipfile(content):
             unpacked = sum(part.file_size for part in zipfile.ZipFile(content).infolist())
@@ -235,14 +236,14 @@ def _workbook_grid(path: Path, sheet: str | None) -> Grid:
                 raise InputError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20:,} MB.")
         content.seek(0)
         workbook = python_calamine.CalamineWorkbook.from_filelike(content)
-        chosen = _chosen_sheet(workbook, sheet, merges=path.suffix.lower() != ".ods")
+        chosen = _chosen_sheet(workbook, sheet, merges)
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx.") from error
     others = tuple(name for name in workbook.sheet_names if name != chosen.name)
     source = f"{path}, sheet {chosen.name!r}" if others else str(path)
     _check_cells(source, chosen.height * chosen.width)
     values = chosen.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in chosen.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in chosen.merged_cell_ranges if merges else ():
         # Only downwards: a cell merged sideways is a title or the end of a short branch.
         for row in values[top + 1 : bottom + 1]:
             row[left : left + 1] = values[top][left : left + 1]
