@@ -167,7 +167,12 @@ def test_published_body_reloads_alone_exports_and_trains_in_bfloat16(name, tmp_p
     np.testing.assert_allclose(np.load(tmp_path / "reloaded.npy"), expected, atol=1e-3)
 
     network.export(tmp_path / "served", verbose=False)
-    np.testing.assert_allclose(tf.saved_model.load(tmp_path / "served").serve(x)[-1], expected, atol=1e-3)
+    served = tf.saved_model.load(tmp_path / "served")
+    np.testing.assert_allclose(served.serve(x)[-1], expected, atol=1e-3)
+
+    rebuilt = keras.Model.from_config(network.get_config())
+    rebuilt.set_weights(network.get_weights())
+    np.testing.assert_allclose(rebuilt(x)[-1], expected, atol=1e-3)
 
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
