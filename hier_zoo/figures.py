@@ -3,8 +3,10 @@
 A run is a `Run` or its folder. The figures that take images also accept a model; only they load Keras.
 """
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from numbers import Real
 from typing import Any
 
@@ -128,12 +130,11 @@ def parameters_against_width(
     widths: Sequence[int] = (32, 64, 128, 256, 512),
     **options: Any,
 ) -> Figure:
-    """Parameters against a branch width common to all levels (BA-CNN, Figure 13). Nothing is trained."""
-    rows = [
-        (name, width, hier_zoo.build(name, taxonomy, branch_units=width, **options).count_params())
-        for name in models
-        for width in widths
-    ]
+    """Trainable parameters against a branch width common to all levels (BA-CNN, Figure 13)."""
+    rows = []
+    for name, width in product(models, widths):
+        weights = hier_zoo.build(name, taxonomy, branch_units=width, **options).trainable_weights
+        rows.append((name, width, sum(math.prod(weight.shape) for weight in weights)))
     return plots.against_width(
         pd.DataFrame(rows, columns=["curve", "width", "value"]), "branch_units", "parameters"
     )

@@ -129,6 +129,5 @@ def test_activation_maps_and_tsne_have_a_panel_per_level(model):
 def test_parameters_are_those_of_the_built_models():
     options = {"input_shape": (16, 16, 3), "backbone": "base_b", "width": 0.06}
     (line,) = figures.parameters_against_width(AWKWARD, ["flat_cnn"], [8], **options).axes[0].lines
-    assert line.get_xydata().tolist() == [
-        [8, hier_zoo.build("flat_cnn", AWKWARD, branch_units=8, **options).count_params()]
-    ]
+    weights = hier_zoo.build("flat_cnn", AWKWARD, branch_units=8, **options).trainable_weights
+    assert line.get_xydata().tolist() == [[8, sum(weight.numpy().size for weight in weights)]]

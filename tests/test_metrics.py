@@ -34,6 +34,10 @@ def assert_scores(found, **expected):
         paths,
         lambda labels: [label.replace("/", " > ") for label in labels],
         padded,
+        lambda labels: np.char.encode(padded(labels)),
+        lambda labels: pd.DataFrame(
+            PETS.encode(paths(labels), paths_only=False), columns=PETS.level_names
+        ).astype("category"),
         lambda labels: pd.DataFrame(padded(labels), columns=PETS.level_names).assign(kind_confidence=0.5),
     ],
 )
@@ -151,7 +155,7 @@ def test_either_parent_is_consistent():
     shop = Taxonomy.from_paths([("men", "shoes"), ("women", "shoes"), ("kids", "toys")], several_parents=True)
     predicted = [("men", "shoes"), ("women", "shoes"), ("kids", "shoes")]
     assert_scores(score(shop, ["shoes"] * 3, predicted), consistency=2 / 3, accuracy_level2=1)
-    assert_scores(score(shop, ["shoes"], ["shoes"]), consistency=1, exact_match=1)
+    assert_scores(score(shop, [("", "shoes")], ["shoes"]), consistency=1, exact_match=1)
 
 
 def test_scores_without_carried_slots_end_at_a_leaf():

@@ -1,6 +1,7 @@
 """Plots of tables and arrays. `hier_zoo.figures` draws them from runs."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -22,16 +23,17 @@ MOST_LEGEND_ENTRIES = 20
 @styled
 def curves(history: pd.DataFrame, level_names: Sequence[str]) -> Plot:
     """Loss, accuracy per level and whole-path metrics over the epochs."""
-    figure, ((loss, levels, paths),) = panels(1, 3)
+    figure, ((loss, levels, paths),) = panels(1, 3, (3.6, 3.2 + 0.09 * len(level_names)))
     _over_epochs(loss, history, {"training": "loss"}, "Training loss")
     _over_epochs(levels, history, {name: f"accuracy_{name}" for name in level_names}, "Accuracy")
     _over_epochs(paths, history, {"exact match": "exact_match", "consistency": "consistency"}, "Whole paths")
+    below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 2}
     for axes in (levels, paths):
         axes.yaxis.set_major_formatter(PercentFormatter(1))
-        _legend(axes, axes.lines, loc="lower right")
+        _legend(axes, axes.lines, **below)
     if "val_exact_match" in history:
-        keys = [Line2D([], [], color=GREY, linestyle=style) for style in ("-", "--")]
-        figure.legend(keys, ["training", "validation"], loc="outside lower center", ncols=2)
+        keys = [Line2D([], [], color=GREY), Line2D([], [], color=GREY, linestyle="--")]
+        loss.legend(keys, ["training", "validation"], **below)
     return figure
 
 
@@ -72,7 +74,8 @@ def predicted_tree(taxonomy: Taxonomy, predicted_ids: np.ndarray, title: str) ->
     """The classes in columns, joined as predicted: the more often, the more opaque."""
     heights = _tree_heights(taxonomy)
     tall = 1.4 + 0.17 * min(max(taxonomy.num_leaves, 12), MOST_TREE_LABELS)
-    figure, ((axes,),) = panels(1, 1, (max(5, 2.4 * taxonomy.depth), tall))
+    longest = max(len(short(name)) for names in taxonomy.classes.values() for name in names)
+    figure, ((axes,),) = panels(1, 1, (max(5, (1.7 + 0.06 * longest) * taxonomy.depth), tall))
 
     def join(level: int, parents: np.ndarray, children: np.ndarray, **look: Any) -> None:
         ends = np.column_stack([heights[level - 1][parents], heights[level][children]])
@@ -96,7 +99,7 @@ def predicted_tree(taxonomy: Taxonomy, predicted_ids: np.ndarray, title: str) ->
         ):
             axes.annotate(short(name), (level, height), textcoords="offset points", bbox=backing, **place)
     axes.set(title=title, xlim=(-0.5, taxonomy.depth - 0.5), yticks=[])
-    axes.invert_yaxis()
+    axes.set_ylim(taxonomy.num_leaves, -1)
     axes.set_xticks(range(taxonomy.depth), map(short, taxonomy.level_names))
     axes.spines[:].set_visible(False)
     keys = [Line2D([], [], color=BLUE), Line2D([], [], color=RED), Line2D([], [], color=GREY, linestyle=":")]
@@ -111,10 +114,10 @@ def against_width(table: pd.DataFrame, width_name: str, value_name: str) -> Plot
     """A line per `curve` through the mean `value` at each `width`; bars are standard deviations."""
     figure, ((axes,),) = panels(1, 1, (6.4, 3.8))
     groups = table.groupby("curve", sort=False)
-    for (name, rows), colour in zip(groups, colours(len(groups)), strict=True):
+    for (name, rows), colour, marker in zip(groups, colours(len(groups)), cycle("os^Dv+x")):
         values = rows.groupby("width")["value"]
         mean = values.mean()
-        axes.plot(mean.index, mean, "o-", color=colour, markersize=4, label=name)
+        axes.plot(mean.index, mean, color=colour, marker=marker, fillstyle="none", label=name)
         axes.vlines(mean.index, mean - values.std().fillna(0), mean + values.std().fillna(0), color=colour)
     widths = sorted(set(table["width"]))
     axes.set_xscale("log")
@@ -188,7 +191,7 @@ def _over_epochs(axes: Any, history: pd.DataFrame, columns: Mapping[str, str], t
     for (label, column), colour in zip(columns.items(), colours(len(columns)), strict=True):
         axes.plot(history["epoch"], history[column], color=colour, marker=marker, label=short(label))
         if f"val_{column}" in history:
-            axes.plot(history["epoch"], history[f"val_{column}"], "--", color=colour, marker=marker)
+            axes.plot(history["epoch"], history[f"val_{column}"], "--", color=colour, marker=marker and "x")
     axes.set(title=title, xlabel="epoch")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     axes.grid(alpha=0.25)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
+from itertools import dropwhile
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class LabelIndex:
 
     def encode(self, labels: Any, paths_only: bool) -> np.ndarray:
         columns = self._columns(labels)
-        if any(column.dtype.kind in "OUT" for column in columns):
+        if any(column.dtype.kind in "OUST" for column in columns):
             return self._encode_names(columns, paths_only)
         columns = [np.asarray(column) for column in columns]
         for column in columns:
@@ -64,8 +65,8 @@ class LabelIndex:
             if any(len(level) != 1 or len(level[0]) != len(by_level[0][0]) for level in by_level):
                 raise InputError("Labels by level need one class id or name per image at every level.")
             return [level[0] for level in by_level]
-        if isinstance(labels, pd.Series) and labels.dtype != object:
-            return [labels.array if labels.dtype.kind == "O" else labels.to_numpy()]
+        if isinstance(labels, pd.Series) and isinstance(labels.dtype, pd.StringDtype):
+            return [labels.array]
         if isinstance(labels, list | tuple) and labels:
             if isinstance(labels[0], list | tuple):
                 return _transposed(labels)
@@ -175,7 +176,8 @@ class LabelIndex:
         if not names:
             return ()
         if paths_only:
-            return self._single(PATH_SEPARATOR.join(names), self._ending_with(names, len(names)), hint)
+            known = tuple(dropwhile(lambda name: not name, names))
+            return self._single(PATH_SEPARATOR.join(known), self._ending_with(known, len(names)), hint)
         ids = []
         for length, name in enumerate(names, start=1):
             if (length, name) in self._unique_names:
@@ -214,7 +216,7 @@ def _transposed(rows: Sequence[Sequence[Any]]) -> list[np.ndarray]:
 
 
 def _text(value: object) -> str:
-    return str(value).strip()
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 
 def _check_range(ids: np.ndarray, count: int, kind: str) -> None:
