@@ -112,7 +112,7 @@ def predicted_tree(taxonomy: Taxonomy, predicted_ids: np.ndarray, title: str) ->
 @styled
 def against_width(table: pd.DataFrame, width_name: str, value_name: str) -> Plot:
     """A line per `curve` through the mean `value` at each `width`; bars are standard deviations."""
-    figure, ((axes,),) = panels(1, 1, (6.4, 3.8))
+    figure, ((axes,),) = panels(1, 1, (5.6 + 0.07 * table["curve"].str.len().max(), 3.8))
     groups = table.groupby("curve", sort=False)
     for (name, rows), colour, marker in zip(groups, colours(len(groups)), cycle("os^Dv+x")):
         values = rows.groupby("width")["value"]
