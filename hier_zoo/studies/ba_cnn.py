@@ -45,7 +45,7 @@ def _comparison(table: int, subject: str, dataset: str, starred: bool = True, **
             block.insert(2, Row(dataset, "BA-CNN*", "ba_cnn", _widths(branch, attention), bt))
         rows += block
     metrics = {**SCORES, "parameters_millions": "M weights"}
-    return Study("ba_cnn", table, subject, rows, metrics, quick=(8000, 6), seeds=10, tested=True)
+    return Study("ba_cnn", table, subject, rows, metrics, quick=(6000, 6), seeds=10, tested=True)
 
 
 TABLE2 = Study(
@@ -61,7 +61,7 @@ TABLE2 = Study(
         for bt in (True, False)
     ],
     {"hierarchical_accuracy": "H. accuracy", "parameters_millions": "M weights"},
-    quick=(3000, 6),
+    quick=(1500, 6),
     folds=5,
 )
 

@@ -38,7 +38,8 @@ class MissingData(InputError):
         by_class = "" if name == "marine_tree" else " Folders train/<class>/ and test/<class>/ serve too."
         self.problem = (
             f"{facts.title} {cause}.\nGet {facts.contents} from {facts.origin}. Put the files, packed or "
-            f"unpacked, in a folder and pass it as path= (DATA= with make).{by_class}"
+            f"unpacked, in a folder and pass it as DATA= (make), --data (hier-zoo reproduce), --path (other "
+            f"commands) or path= (Python).{by_class}"
         )
         super().__init__(f"{self.problem}\nThe dataset {SAMPLE!r} is in the package and needs no download.")
 
@@ -53,7 +54,7 @@ def load_official(
     require_known("dataset", name, NAMES)
     facts = CATALOG[name]
     shape = facts.shape if image_size is None else image_shape(image_size)
-    if np.size(image_size) < 3:
+    if not isinstance(image_size, Sequence) or len(image_size) < 3:
         shape = (shape[0], shape[1], facts.shape[2])
     taxonomy, parts = _fetched(name) if path is None else _local(name, Path(path).expanduser())
     train, test = (_split(name, path, part, taxonomy, shape) for part in parts)
@@ -138,5 +139,7 @@ def _resized(images: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
     resized = np.empty((len(images), *shape), np.uint8)
     for row, pixels in enumerate(images):
         image = Image.fromarray(pixels.squeeze()).convert("L" if shape[2] == 1 else "RGB")
-        resized[row] = np.reshape(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR), shape)
+        resized[row] = np.atleast_3d(
+            np.asarray(image.resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
+        )
     return resized
