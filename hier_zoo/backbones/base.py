@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import keras
 
+from hier_zoo.layers import Conv3x3
 from hier_zoo.layers.common import Tensor
 
 FILTERS = (64, 128, 256, 512, 512)
@@ -37,8 +38,9 @@ class ConvStyle:
         self, x: Tensor, filters: int, name: str, size: int = 3, stride: int = 1, padding: str = "same"
     ) -> Tensor:
         activation = None if self.norm_first else "relu"
-        convolution = keras.layers.Conv2D(
-            self.scaled(filters), size, stride, padding, activation=activation, name=name
+        kind = Conv3x3 if (size, stride, padding) == (3, 1, "same") else keras.layers.Conv2D
+        convolution = kind(
+            self.scaled(filters), size, strides=stride, padding=padding, activation=activation, name=name
         )
         x = self.norm(convolution(x), name)
         return keras.layers.ReLU(name=f"{name}_relu")(x) if self.norm_first else x

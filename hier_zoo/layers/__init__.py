@@ -2,6 +2,7 @@
 
 from hier_zoo.layers.attention import AttentionFusion
 from hier_zoo.layers.capsules import CapsuleLengths, JoinParents, PrimaryCapsules, Squash
+from hier_zoo.layers.convolution import Conv3x3
 from hier_zoo.layers.heads import AncestorScores, ConditionalPrior
 from hier_zoo.layers.pixels import Pixels
 from hier_zoo.layers.routing import CapsuleRouting, TaxonomyRouting
@@ -12,6 +13,7 @@ __all__ = [
     "CapsuleLengths",
     "CapsuleRouting",
     "ConditionalPrior",
+    "Conv3x3",
     "JoinParents",
     "Pixels",
     "PrimaryCapsules",
