@@ -355,3 +355,9 @@ def test_description(save):
     assert "a column per level (level1, level2, level3)" in text
     assert re.search(r"level2 +3 +1\nlevel3 +4 +4\nAll +9 +5", text)
     assert "put under 'men' by majority" in text
+
+
+def test_an_unfamiliar_level_between_two_ranks_is_kept(tmp_path):
+    rows = ["Species,Life form,Kingdom", "oak,tree,plant", "ash,tree,plant", "rose,shrub,plant"]
+    (tmp_path / "tree.csv").write_text("\n".join([*rows, "fox,mammal,animal", "bee,insect,animal"]))
+    assert Taxonomy.from_file(tmp_path / "tree.csv").leaves[0] == ("plant", "tree", "oak")

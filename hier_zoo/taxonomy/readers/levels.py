@@ -84,7 +84,8 @@ def choose_levels(frame: pd.DataFrame, has_header: bool, row_per_photo: bool) ->
     named = [heading for heading in candidates if headings.names_level(heading)]
     check_size(depth=len(named) if has_header else len(candidates))
     nesting = _Nesting(frame[candidates])
-    if stated := _stated_order(named, nesting):
+    stated = _stated_order(named, nesting)
+    if stated and not _encloses_a_level(stated, candidates, nesting):
         return _with_leaves(frame, stated, candidates, nesting)
     if len(named) > 1:
         fitting = [heading for heading in candidates if heading in named or _fits(heading, named, nesting)]
@@ -139,6 +140,13 @@ def _stated_order(named: Sequence[str], nesting: _Nesting) -> list[str]:
     contradicted = any(nesting.compare(coarse, fine) > 0 for coarse, fine in pairwise(ranked))
     incomplete = any(heading not in ranked and _fits(heading, ranked, nesting) for heading in named)
     return [] if contradicted or incomplete else ranked
+
+
+def _encloses_a_level(stated: list[str], candidates: list[str], nesting: _Nesting) -> bool:
+    """True if an unfamiliar column lies and nests among the ranks, as in `species, life form, kingdom`."""
+    places = [candidates.index(heading) for heading in stated]
+    between = candidates[min(places) : max(places)]
+    return any(heading not in stated and _fits(heading, stated, nesting) for heading in between)
 
 
 def _sorted_by(place_of: Callable[[str], float | None], named: Sequence[str]) -> list[str]:
