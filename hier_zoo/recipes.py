@@ -13,7 +13,7 @@ from hier_zoo.errors import InputError, require_known
 NAMES = ("tuned", "paper", "ba_cnn_paper", "ht_capsnet_paper")
 LEVEL_WEIGHT_RULES = ("equal", "favouring_leaves", "by_size", "dynamic", "dynamic_as_released")
 # The side at which the tuned recipe feeds a pretrained backbone on a CPU.
-PRETRAINED_SIDE = 112
+PRETRAINED_SIDE = 140
 
 
 @dataclass(frozen=True)

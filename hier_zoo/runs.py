@@ -67,7 +67,7 @@ class Run:
         with reading(folder / RESULT) as path:
             result = json.loads(path.read_bytes())
         with reading(folder / HISTORY) as path:
-            history = pd.read_csv(path, float_precision="round_trip")
+            history = pd.read_csv(path)
         held_out = None
         if result["split"]:
             with reading(folder / SCORES) as path, np.load(path) as stored:

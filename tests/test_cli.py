@@ -34,7 +34,8 @@ def test_from_photos_and_a_sheet_to_answers(tmp_path):
     book.save(tmp_path / "labels.xlsx")
     table, run = tmp_path / "labels.xlsx", tmp_path / "run"
     small = ["--set", "width=0.06", "--set", "learning-rate=0.01", "--backbone", "base_b", "--epochs", 15]
-    assert "exact_match" in command("train", table, "--out", run, "--on-conflict", "separate", *small)
+    reading = ["--levels", ",".join(RAGGED.level_names), "--on-conflict", "separate"]
+    assert "exact_match" in command("train", table, "--out", run, *reading, *small)
     assert "Größe" in (run / "report.html").read_text()
 
     (tmp_path / "photos" / "broken.jpg").write_text("?")

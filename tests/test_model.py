@@ -100,7 +100,8 @@ import json, keras, numpy, hier_zoo.models
 model, data = keras.saving.load_model("model.keras"), numpy.load("data.npz")
 scores = model.predict(data["images"], verbose=0)
 model.fit(data["images"], data["leaves"], verbose=0)
-print(json.dumps([{level: table.tolist() for level, table in scores.items()}, int(model.optimizer.iterations.numpy())]))
+steps = int(model.optimizer.iterations.numpy())
+print(json.dumps([{level: table.tolist() for level, table in scores.items()}, steps]))
 """
     scores, steps = run_python(code, cwd=tmp_path)
     assert_scores_close(scores, model.predict(IMAGES, verbose=0))

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
+from PIL import Image
 
 from hier_zoo.layers.common import Shape, Tensor, serializable
 
@@ -15,7 +16,7 @@ class Pixels(keras.layers.Layer):
     """Turns 0-255 pixels into what a trunk expects: resized to `shape`, grey repeated, standardised.
 
     Without `mean` and `std` the scale is a placeholder that `adapt` may replace. With them it
-    belongs to pretrained weights and stays fixed.
+    belongs to pretrained weights and stays fixed, and resizing is bicubic rather than bilinear.
     """
 
     def __init__(
@@ -48,10 +49,16 @@ class Pixels(keras.layers.Layer):
     def resized(self, images: Tensor) -> Tensor:
         images = ops.cast(images, "float32")
         if tuple(images.shape[1:3]) != self.shape[:2]:
-            images = ops.image.resize(images, self.shape[:2], interpolation="bilinear")
+            rows, columns = (self._resampling(images.shape[axis + 1], self.shape[axis]) for axis in (0, 1))
+            images = ops.einsum("bhwc,yh->bywc", ops.einsum("bhwc,xw->bhxc", images, columns), rows)
         if images.shape[-1] != self.shape[-1]:
             images = ops.repeat(ops.mean(images, axis=-1, keepdims=True), self.shape[-1], axis=-1)
         return images
+
+    def _resampling(self, before: int, after: int) -> np.ndarray:
+        """Pillow's antialiased filter as a matrix: the same on every backend, and XLA can compile it."""
+        method = Image.Resampling.BILINEAR if self.fixed is None else Image.Resampling.BICUBIC
+        return np.asarray(Image.fromarray(np.eye(before, dtype="float32")).resize((before, after), method))
 
     def call(self, images: Tensor) -> Tensor:
         images = self.resized(images)
