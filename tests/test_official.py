@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+import struct
 from functools import partial
 
 import numpy as np
@@ -112,6 +113,14 @@ def test_other_data_is_not_taken_for_the_dataset(tmp_path):
     layouts.cifar(tmp_path / "ten", 10)
     with pytest.raises(InputError, match="cifar-100-binary.tar.gz"):
         load_official("cifar100", tmp_path / "ten" / "cifar-10-binary.tar.gz")
+
+
+def test_mnist_is_not_taken_for_fashion_mnist(tmp_path):
+    layouts.fashion_mnist(tmp_path, gzipped=False)
+    digits = np.random.default_rng(0).integers(0, 10, 60_000, np.uint8)
+    layouts.write(tmp_path / "train-labels-idx1-ubyte", struct.pack(">2I", 2049, 60_000) + digits.tobytes())
+    with pytest.raises(InputError, match="MNIST's digits"):
+        load_official("fashion_mnist", tmp_path)
 
 
 def test_image_size(tmp_path):

@@ -158,14 +158,12 @@ def test_each_study_end_to_end(copies, tmp_path, name, options):
 
 @pytest.mark.slow
 def test_other_pixels_never_reuse_finished_runs(tmp_path):
-    folders = []
     for images in (20, 25):
         shutil.rmtree(tmp_path / "data", ignore_errors=True)
         layouts.cifar(tmp_path / "data", 10, train=images)
         outcome = reproduce(table=6, profile="quick", data=tmp_path / "data", models="flat_cnn", out=tmp_path)
         assert set(outcome.results["train_images"]) == {str(images)}
-        folders = list(outcome.folder.glob("cifar10-*"))
-    assert len(folders) == 2
+    assert len(list(outcome.folder.glob("cifar10-*"))) == 2
 
 
 @pytest.mark.slow

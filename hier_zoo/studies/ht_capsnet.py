@@ -42,7 +42,7 @@ def _comparison(table: int, subject: str, *datasets: str) -> Study:
     for dataset in datasets:
         rows += [Row(dataset, model, builder, depth=3) for model, builder in MODELS.items()]
         rows += [Row(dataset, model, "ht_capsnet", off, depth=3) for model, off in ABLATIONS.items()]
-    return Study("ht_capsnet", table, subject, rows, SCORES, quick=(1000, 3))
+    return Study("ht_capsnet", table, subject, rows, SCORES, quick=(800, 3))
 
 
 TABLE1 = _comparison(1, "Fashion-MNIST and Marine-tree", "fashion_mnist", "marine_tree")
@@ -55,7 +55,7 @@ TABLE4 = Study(
     "depth of the taxonomy",
     [Row("marine_tree", "HT-CapsNet", "ht_capsnet", variant=f"levels={n}", depth=n) for n in range(2, 6)],
     LEVELS,
-    quick=(4000, 6),
+    quick=(3000, 6),
 )
 
 TABLE5 = Study(
@@ -80,7 +80,7 @@ TABLE5 = Study(
         "throughput_per_s": "Images/s",
         "throughput_change_pct": "+%",
     },
-    quick=(160, 3),
+    quick=(64, 3),
     timed=True,
     baseline="HD-CapsNet",
     notes=(

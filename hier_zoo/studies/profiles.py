@@ -27,7 +27,7 @@ QUICK = {
 }
 _QUICK_BY_PAPER: dict[str, dict[str, Any]] = {
     "ba_cnn": {"batch_size": 64, "dropout": 0.1, "norm_first": True, "standardize": True},
-    "ht_capsnet": {},
+    "ht_capsnet": {"backbone_size": 32},
 }
 _QUICK_BY_BUILDER: dict[str, dict[str, Any]] = {
     "hd_capsnet": {"backbone": "base_b", "top_capsule_dim": 16},
@@ -83,7 +83,7 @@ def estimated_seconds(study: Study, trial: Trial, profile: str, gpu: bool) -> fl
     if gpu:
         per_second = 730 if large else (60_000 if study.paper == "ba_cnn" else 20_000) / area
     elif profile == "quick":
-        per_second = (150 if large else 1500 if study.paper == "ba_cnn" else 800) / area
+        per_second = 80 if large else 1000 if study.paper == "ba_cnn" else 200
     else:
         per_second = (10 if large else 70) / area
     return float(settings.get("epochs", usual_epochs) * images / per_second)

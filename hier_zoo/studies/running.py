@@ -70,7 +70,8 @@ def reproduce(
     trials = trials if shard is None else planning.share(trials, shard)
     folder = Path(out).expanduser() / study.name / profile
     forecasts = _forecasts(study, trials, profile, gpu)
-    estimate = f"Profile {profile}, {len(trials):,} runs: roughly {_duration(sum(forecasts))}"
+    count = "1 run" if len(trials) == 1 else f"{len(trials):,} runs"
+    estimate = f"Profile {profile}, {count}: roughly {_duration(sum(forecasts))}"
     basis = "one recent GPU" if gpu else "two CPU cores"
     print(
         study.title, *namesake(study), f"{estimate} on {basis}, less any already done.", sep="\n", flush=True

@@ -1,0 +1,1 @@
+"""Data files only. Being a package puts them in the wheel."""
