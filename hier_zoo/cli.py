@@ -33,6 +33,18 @@ class Commands(click.Group):
             context.exit(130)
 
 
+def start_keras() -> None:
+    """Imports Keras with standard error muted: TensorFlow prints notices that no setting turns off."""
+    kept = os.dup(2)
+    with open(os.devnull, "w") as void:  # noqa: PTH123
+        os.dup2(void.fileno(), 2)
+    try:
+        import keras  # noqa: F401
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+
+
 def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -120,6 +132,7 @@ def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **
     largest = {"largest_side": recipes.PRETRAINED_SIDE} if pretrained else {}
     dataset = hier_zoo.load_dataset(data, **given(rest), **largest)
     click.echo(dataset)
+    start_keras()
     run = hier_zoo.train(model, dataset, recipe, out, **overrides)
     click.echo(f"{run}\nReport: {Path(out, 'report.html')}")
     if not pretrained and len(dataset.train) < FEW_IMAGES_PER_CLASS * dataset.taxonomy.num_leaves:
@@ -134,6 +147,7 @@ def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **
 @data_options
 def evaluate(run: str, data: str, split: str | None, method: str, precision: float, **loading: Any) -> None:
     """Score a run on labelled images."""
+    start_keras()
     from hier_zoo.evaluation import dataset_for
 
     model = hier_zoo.load(run)
@@ -157,6 +171,7 @@ def evaluate(run: str, data: str, split: str | None, method: str, precision: flo
 @decoding_options
 def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any) -> None:
     """Name the classes of image files, or of all images in folders."""
+    start_keras()
     from hier_zoo.prediction import predict_stream
     from hier_zoo.sheets import write_sheet
 
@@ -183,6 +198,7 @@ def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any)
 @decoding_options
 def export(run: str, out: str, **decoding: Any) -> None:
     """Write a SavedModel that needs TensorFlow alone."""
+    start_keras()
     click.echo(f"Wrote {hier_zoo.export(run, out, **given(decoding))}")
 
 
@@ -207,6 +223,7 @@ def taxonomy(file: str, whole: bool, **reading: Any) -> None:
 @click.argument("name", required=False)
 def models(name: str | None) -> None:
     """List the models, or the options of one."""
+    start_keras()
     from hier_zoo.models.registry import entry
 
     for listed in [name] if name else hier_zoo.list_models():
@@ -230,6 +247,7 @@ def reproduce(**chosen: Any) -> None:
     """Train the rows of a paper's table, and print them beside the published figures."""
     from hier_zoo import studies
 
+    start_keras()
     if studies.reproduce(**given(chosen)).failed:
         sys.exit(1)
 

@@ -221,7 +221,7 @@ def tuned(job: Job) -> Recipe:
         return replace(recipe, learning_rate=0.00005 if backbone == "dinov2_small" else 0.0005)
     if job.gpu and job.family == "cnn" and on_base:
         return replace(recipe, optimizer="sgd", learning_rate=0.1, weight_decay=0.005)
-    return recipe
+    return replace(recipe, learning_rate=0.006) if job.family == "cnn" and on_base else recipe
 
 
 _OWN_BODY = ("vgg16", "vgg19", "resnet50", "efficientnet_b7")

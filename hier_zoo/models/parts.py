@@ -90,9 +90,9 @@ def classifier(images: Tensor, features: Sequence[Tensor], taxonomy: Taxonomy) -
 
 def with_ancestors(leaf_scores: Tensor, taxonomy: Taxonomy) -> dict[str, Any]:
     """A flat model's scores at every level."""
-    slots = taxonomy.leaf_slots
+    slots = taxonomy.leaf_slots.T.tolist()
     coarse = {
-        name: AncestorScores(slots[:, -1], slots[:, level], name=f"level{level + 1}_scores")(leaf_scores)
+        name: AncestorScores(slots[-1], slots[level], name=f"level{level + 1}_scores")(leaf_scores)
         for level, name in enumerate(taxonomy.level_names[:-1])
     }
     return {**coarse, taxonomy.level_names[-1]: leaf_scores}

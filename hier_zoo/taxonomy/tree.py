@@ -38,9 +38,7 @@ class Taxonomy:
         classes: Each level's class names, in id order, by level name.
     """
 
-    def __init__(
-        self, leaves: Iterable[Sequence[str]], leaf_paths: Any, level_names: Sequence[str]
-    ) -> None:
+    def __init__(self, leaves: Iterable[Sequence[str]], leaf_paths: Any, level_names: Sequence[str]) -> None:
         self.leaves = [tuple(path) for path in leaves]
         self.leaf_paths = np.array(leaf_paths, dtype=np.int32)
         self.leaf_paths.flags.writeable = False

@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from tqdm.auto import tqdm
 
-from hier_zoo import augmentation, runs
+from hier_zoo import augmentation, hardware, runs
 from hier_zoo.callbacks import BTStrategy, DynamicLevelWeights
 from hier_zoo.data.dataset import Split
 from hier_zoo.data.splits import class_weights
@@ -143,6 +143,7 @@ class Loop:
         weights = class_weights(labels) if self.recipe.balance_classes else np.ones(len(labels), np.float32)
         shape = (self.step.plan.steps_per_epoch, self.recipe.batch_size)
         for rows in np.resize(generator.permutation(len(labels)), shape):
+            hardware.keep_freed_memory()
             draws = augmentation.draw(generator, len(rows), self.recipe.mixup)
             yield (
                 {
