@@ -1,0 +1,145 @@
+"""Times one side of one case. Each side gets a process of its own, so that its peak memory is its own."""
+
+import math
+import resource
+import statistics
+import time
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+import hier_zoo
+from experiments.benchmarks import plain
+from hier_zoo import hardware
+from hier_zoo.layers import CapsuleRouting
+
+EPOCHS = 4  # The first compiles.
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    taxonomy: str
+    batch: int
+    side: int
+    backbone: str | None  # None stands for the head alone, on EfficientNetB7's 2×2×2560 map.
+
+    def build(self, dtype):
+        backbone = self.backbone or keras.Sequential(
+            [
+                keras.Input((self.side, self.side, 3)),
+                keras.layers.Conv2D(2560, 1, self.side // 2, name="stub"),
+            ]
+        )
+        options = {"input_shape": (self.side, self.side, 3), "backbone": backbone, "dtype": dtype}
+        return hier_zoo.build(self.model, hier_zoo.Taxonomy.builtin(self.taxonomy), **options)
+
+    def examples(self, taxonomy):
+        generator, count = np.random.default_rng(0), self.batch * steps_per_epoch()
+        images = generator.integers(0, 256, (count, self.side, self.side, 3), np.uint8)
+        return images, generator.integers(0, taxonomy.num_leaves, count)
+
+
+CASES = {
+    "ba_cnn": Case("ba_cnn", "cifar10", 128, 32, "base_c"),
+    "ht_capsnet": Case("ht_capsnet", "cifar100", 32, 32, "base_b"),
+    "head": Case("ht_capsnet", "cub200", 32 if hardware.has_gpu() else 8, 64, None),
+    "efficientnet_b7": Case("ht_capsnet", "cub200", 32, 64, "efficientnet_b7"),
+}
+
+
+def steps_per_epoch():
+    return 192 if hardware.has_gpu() else 2
+
+
+def ours(case, dtype):
+    """What `hier_zoo.train` runs under the paper's recipe, data and augmentation included."""
+    model = case.build(dtype)
+    data = hier_zoo.Dataset.from_arrays(*case.examples(model.taxonomy), model.taxonomy)
+    run = hier_zoo.train(model, data, "paper", epochs=EPOCHS, batch_size=case.batch, verbose=False)
+    return summary(run.history["seconds"].tolist()) | {"floor_ms": floor_ms(model, case.batch)}
+
+
+def theirs(case, jit_compile):
+    model = case.build("float32")
+    copy, (images, leaves) = plain.plain_copy(model), case.examples(model.taxonomy)
+    difference = plain.disagreement(model, copy, images[:1])
+    if not difference < (2e-2 if hardware.has_gpu() else 1e-4):
+        raise AssertionError(f"The plain formulation's scores differ from ours by {difference}.")
+    inputs, taxonomy, weights = (
+        np.array(model.get_layer("pixels")(images)),
+        model.taxonomy,
+        model.level_weights,
+    )
+    targets = [
+        np.eye(count, dtype="f")[ids]
+        for count, ids in zip(taxonomy.slot_counts, taxonomy.leaf_slots[leaves].T, strict=True)
+    ]
+    if case.model == "ba_cnn":
+        optimizer = keras.optimizers.SGD(0.003, momentum=0.9, nesterov=True)
+        loss = keras.losses.CategoricalCrossentropy(from_logits=True)
+    else:
+        optimizer, loss = keras.optimizers.Adam(), plain.margin_loss
+    copy.compile(
+        optimizer, loss, weights.numpy().tolist(), [["accuracy"]] * len(targets), jit_compile=jit_compile
+    )
+    del model
+    marks = [time.perf_counter()]
+    timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: marks.append(time.perf_counter()))
+    copy.fit(inputs, targets, case.batch, EPOCHS, verbose=0, callbacks=[timer])
+    return summary(np.diff(marks).tolist())
+
+
+def summary(epoch_seconds):
+    usual = statistics.median(epoch_seconds[1:])
+    return {
+        "ms": 1000 * usual / steps_per_epoch(),
+        "compile_s": epoch_seconds[0] - usual,
+        "peak_gib": peak_gib(),
+    }
+
+
+def peak_gib():
+    """Of the GPU's memory, or else the process's."""
+    if not hardware.has_gpu():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.local_devices()[0].memory_stats()["peak_bytes_in_use"] / hardware.GIB
+    import tensorflow as tf
+
+    return tf.config.experimental.get_memory_info("GPU:0")["peak"] / hardware.GIB
+
+
+def floor_ms(model, batch):
+    """The step's direct arithmetic at this device's matrix rate, or its weight traffic if that takes longer."""
+
+    def multiplications(layer):
+        if isinstance(layer, keras.Model):
+            return sum(map(multiplications, layer.layers))
+        kernel = getattr(layer, "kernel", None)
+        if kernel is None:
+            return 0
+        return math.prod(kernel.shape) * (1 if isinstance(layer, CapsuleRouting) else positions(layer))
+
+    def positions(layer):
+        return math.prod(layer.output.shape[1:-1]) if isinstance(layer.output, keras.KerasTensor) else 1
+
+    def seconds(operation, tensor):
+        times = []
+        for _ in range(5):
+            began = time.perf_counter()
+            float(operation(tensor, tensor)[0, 0])
+            times.append(time.perf_counter() - began)
+        return min(times)
+
+    side = 8192 if hardware.has_gpu() else 2048
+    square = keras.ops.ones((side, side), model.layers[2].compute_dtype)
+    per_multiplication = seconds(keras.ops.matmul, square) / side**3
+    # An addition moves three arrays; a step moves at least seven the size of the weights.
+    per_weight = seconds(keras.ops.add, keras.ops.ones((4 * side, 4 * side))) / (4 * side) ** 2 * 7 / 3
+    return 1000 * max(
+        3 * batch * multiplications(model) * per_multiplication, model.count_params() * per_weight
+    )
