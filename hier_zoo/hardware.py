@@ -1,6 +1,5 @@
 """What this machine offers, for choosing defaults and for the run record."""
 
-import ctypes
 import os
 import platform
 from pathlib import Path
@@ -58,18 +57,6 @@ def describe() -> str:
     if found := gpus():
         return f"{len(found)} x {found[0][0]}"
     return f"{_cpu_info('model name') or platform.machine()}, {os.cpu_count()} cores"
-
-
-def keep_freed_memory() -> None:
-    """Lets glibc reuse freed tensors, and not return them to the system after every step.
-
-    TensorFlow's generator datasets turn that reuse off. Without oneDNN, that halves the speed on a CPU.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, GIB)
-        libc.mallopt(mmap_threshold, 32 << 20)  # The most that glibc accepts.
 
 
 def memory_bytes() -> float:

@@ -114,7 +114,7 @@ def peak_gib():
 
 
 def floor_ms(model, batch):
-    """The step's direct arithmetic at this device's matrix rate, or its weight traffic if that takes longer."""
+    """The step's direct arithmetic at this device's matrix rate, or its weight traffic if slower."""
 
     def multiplications(layer):
         if isinstance(layer, keras.Model):

@@ -15,7 +15,7 @@ from hier_zoo.studies.planning import Names, Seeds, seed_list, split_names
 BASELINE = "flat_cnn"
 _BUDGET = ("epochs", "batch_size", "validation", "patience", "decoder")
 _TRUNK = ("backbone", "weights", "width", "frozen", "backbone_size")
-_NOT_OVERRIDES = ("recipe", "verbose", "jit_compile", "keep_model")
+_NOT_OVERRIDES = ("recipe", "verbose", "jit_compile", "devices", "keep_model")
 _ONLY_A_TRUNK = ("vgg16", "vgg19", "resnet50", "efficientnet_b7")
 
 

@@ -1,6 +1,6 @@
 """`hier_zoo.train` and what it is made of."""
 
-from hier_zoo.training.step import reusing_compilation
+from hier_zoo.training.compilation import reusing_compilation
 from hier_zoo.training.train import train
 
 __all__ = ["reusing_compilation", "train"]

@@ -35,6 +35,9 @@ class FeatureCache:
     def __init__(self, model: HierarchicalModel, verbose: bool) -> None:
         self.extractor = _extractor(model)
         self.verbose = verbose
+        # Unlike convolutions, transformers run faster through XLA on a CPU too.
+        if model.options.get("backbone") == "dinov2_small":
+            self.extractor.jit_compile = True
         scaling, backbone = model.get_layer("pixels"), model.get_layer(FROZEN_FEATURES)
         layout = (model.input_shape, scaling.get_config(), backbone.compute_dtype, backbone.input.shape)
         self.identity = hashlib.sha256(repr(layout).encode())

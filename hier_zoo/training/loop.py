@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,14 @@ import keras
 import numpy as np
 from tqdm.auto import tqdm
 
-from hier_zoo import augmentation, hardware, runs
+from hier_zoo import runs
 from hier_zoo.callbacks import BTStrategy, DynamicLevelWeights
 from hier_zoo.data.dataset import Split
-from hier_zoo.data.splits import class_weights
 from hier_zoo.errors import InputError
 from hier_zoo.metrics import score
 from hier_zoo.recipes import Recipe
+from hier_zoo.training import feeding
+from hier_zoo.training.compilation import Trainer
 from hier_zoo.training.step import Step, assign, values_of
 
 # A checkpoint is skipped while writing one would take more than this share of the time.
@@ -50,9 +51,9 @@ class Progress:
 
 @dataclass(frozen=True)
 class Loop:
-    """Trains `step` by `recipe`. `on_checkpoint` is told the history before each checkpoint is written."""
+    """Trains by `recipe`. `on_checkpoint` is told the history before each checkpoint is written."""
 
-    step: Step
+    trainer: Trainer
     recipe: Recipe
     train: Split
     validation: Split | None
@@ -60,6 +61,10 @@ class Loop:
     checkpoint: Path | None
     on_checkpoint: Callable[[History], None]
     verbose: bool
+
+    @property
+    def step(self) -> Step:
+        return self.trainer.step
 
     def run(self) -> History:
         resumed = self.checkpoint is not None and self.checkpoint.exists()
@@ -114,15 +119,16 @@ class Loop:
         if self.verbose:
             callbacks.append(_Advance(bar, epoch * steps))
         # One `fit` per epoch: its order then depends on (seed, epoch) alone, as resuming needs.
-        logs = step.fit(
-            self._batches(epoch),
-            steps_per_epoch=steps,
-            initial_epoch=epoch,
-            epochs=epoch + 1,
-            shuffle=False,
-            callbacks=callbacks,
-            verbose=0,
-        ).history
+        with self.trainer.scope():
+            logs = step.fit(
+                feeding.epoch_of(self.train, step.taxonomy, step.plan, self.seed, epoch),
+                steps_per_epoch=steps,
+                initial_epoch=epoch,
+                epochs=epoch + 1,
+                shuffle=False,
+                callbacks=callbacks,
+                verbose=0,
+            ).history
         row["seconds"] = time.perf_counter() - began
         row["learning_rate"] = float(recipe.learning_rates(steps)[(epoch + 1) * steps - 1])
         row |= {name: float(values[-1]) for name, values in logs.items()}
@@ -132,27 +138,11 @@ class Loop:
                 f"not saved. Try a learning_rate below {recipe.learning_rate:g}."
             )
         if self.validation is not None:
-            metrics = score(step.taxonomy, self.validation.labels, step.scores(self.validation.images))
+            metrics = score(
+                step.taxonomy, self.validation.labels, self.trainer.scores(self.validation.images)
+            )
             row |= {f"val_{name}": metrics[name] for name in logs if name in metrics}
         return row
-
-    def _batches(self, epoch: int) -> Iterator[tuple[dict[str, np.ndarray]]]:
-        """Equal batches of raw pixels. The last is filled up from the first, so nothing recompiles."""
-        generator, labels = np.random.default_rng([self.seed, epoch]), self.train.labels
-        slots = self.step.taxonomy.to_slots(labels)
-        weights = class_weights(labels) if self.recipe.balance_classes else np.ones(len(labels), np.float32)
-        shape = (self.step.plan.steps_per_epoch, self.recipe.batch_size)
-        for rows in np.resize(generator.permutation(len(labels)), shape):
-            hardware.keep_freed_memory()
-            draws = augmentation.draw(generator, len(rows), self.recipe.mixup)
-            yield (
-                {
-                    "inputs": self.train.images[rows],
-                    "slots": slots[rows],
-                    "draws": draws,
-                    "weights": weights[rows],
-                },
-            )
 
 
 class _Advance(keras.callbacks.Callback):

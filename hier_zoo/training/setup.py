@@ -107,7 +107,7 @@ def settings(model: str | HierarchicalModel, data: Dataset, recipe: Recipe, seed
     )
 
 
-def environment(jit_compile: bool) -> dict[str, Any]:
+def environment(xla: bool, devices: int) -> dict[str, Any]:
     backend = keras.backend.backend()
     versions = {
         "hier_zoo": hier_zoo.__version__,
@@ -115,4 +115,10 @@ def environment(jit_compile: bool) -> dict[str, Any]:
         "keras": keras.version(),
     }
     versions |= {name: import_module(name).__version__ for name in ("numpy", backend)}
-    return {"hardware": hardware.describe(), "backend": backend, "xla": jit_compile, "versions": versions}
+    return {
+        "hardware": hardware.describe(),
+        "backend": backend,
+        "xla": xla,
+        "devices": devices,
+        "versions": versions,
+    }

@@ -1,16 +1,14 @@
 """The compiled training step: augmentation, forward pass, loss and metrics."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from hier_zoo import augmentation, inference, level_weights, targets
-from hier_zoo.data.pixels import Images
+from hier_zoo import augmentation, level_weights, targets
 from hier_zoo.errors import InputError
 from hier_zoo.keras_metrics import HierarchicalMetrics
 from hier_zoo.layers import AttentionFusion
@@ -34,6 +32,7 @@ class Plan:
     start: str | None
     jit_compile: bool
     steps_per_execution: int
+    devices: int
 
 
 class RateTable(keras.optimizers.schedules.LearningRateSchedule):
@@ -74,6 +73,7 @@ class Step(keras.Model):
                 outputs[ATTENTION] = layer.output[1]
                 self.attention = MeanAttention(model.taxonomy.depth)
         self.network = keras.Model(model.get_layer(plan.start).output if plan.start else model.input, outputs)
+        self.network.jit_compile = plan.jit_compile
         # Held part by part, so that a frozen backbone stays out of the step and its checkpoints.
         self.objective = model.objective
         self.level_weights = model.level_weights
@@ -131,7 +131,7 @@ class Step(keras.Model):
             self.attention.update_state(y_pred["out"][ATTENTION])
         return self.get_metrics_result()
 
-    def prepare(self, loss_scaling: bool) -> "Step":
+    def prepare(self) -> "Step":
         plan, recipe = self.plan, self.plan.recipe
         common = {
             "learning_rate": RateTable(recipe.learning_rates(plan.steps_per_epoch)),
@@ -141,19 +141,13 @@ class Step(keras.Model):
             optimizer = keras.optimizers.SGD(momentum=0.9, nesterov=True, **common)
         else:
             optimizer = keras.optimizers.Adam(**common)
-        if loss_scaling:
+        if any(layer.compute_dtype == "float16" for layer in self.network.layers):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         self.compile(optimizer, jit_compile=plan.jit_compile, steps_per_execution=plan.steps_per_execution)
         if plan.jit_compile and not self.jit_compile:
             raise InputError("This model has a layer that XLA cannot compile. Pass jit_compile=False.")
-        self.network.jit_compile = plan.jit_compile
         self.optimizer.build(self.trainable_variables)
         return self
-
-    def scores(self, inputs: Images) -> dict[str, np.ndarray]:
-        """Raw scores by level, in inference mode."""
-        found = inference.outputs(self.network, inputs)
-        return {level: found[level] for level in self.taxonomy.level_names}
 
     @property
     def model_state(self) -> list[keras.Variable]:
@@ -168,41 +162,3 @@ def values_of(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
 def assign(variables: Sequence[keras.Variable], values: Sequence[Any]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
-
-
-# Inside `reusing_compilation`: at most one (key, step, the optimiser's first state).
-_reusable: list[list[tuple[Any, Step, list[np.ndarray]]]] = []
-
-
-@contextmanager
-def reusing_compilation() -> Iterator[None]:
-    """Lets consecutive `train` calls that differ only in seed or BT-Strategy share one compiled step."""
-    _reusable.append([])
-    try:
-        yield
-    finally:
-        _reusable.pop()
-
-
-@contextmanager
-def compiled_step(model: HierarchicalModel, plan: Plan, architecture: Any) -> Iterator[Step]:
-    """A step that holds the model's weights; the model has the trained ones when the block ends.
-
-    Models with an equal `architecture` differ only in their weights. None matches no other.
-    """
-    own = Step(model, plan)
-    loss_scaling = any(layer.compute_dtype == "float16" for layer in model.layers)
-    if not _reusable or architecture is None:
-        yield own.prepare(loss_scaling)
-        return
-    kept, key = _reusable[-1], (architecture, replace(plan, recipe=replace(plan.recipe, bt_strategy=False)))
-    if not kept or kept[0][0] != key:
-        kept.clear()
-        # Compiled around a copy, so that a later run cannot change this run's model.
-        step = Step(HierarchicalModel.from_config(model.get_config()), plan).prepare(loss_scaling)
-        kept.append((key, step, values_of(step.optimizer.variables)))
-    _, step, first_state = kept[0]
-    assign(step.optimizer.variables, first_state)
-    assign(step.model_state, values_of(own.model_state))
-    yield step
-    assign(own.model_state, values_of(step.model_state))

@@ -24,8 +24,11 @@ from hier_zoo.models import build
 from hier_zoo.recipes import Recipe
 from hier_zoo.runs import HeldOut, Run
 from hier_zoo.training import frozen, setup
+from hier_zoo.training.compilation import trainer_for
+from hier_zoo.training.devices import check as check_devices
+from hier_zoo.training.devices import uses_xla
 from hier_zoo.training.loop import History, Loop
-from hier_zoo.training.step import Plan, compiled_step
+from hier_zoo.training.step import Plan
 
 MOST_STEPS_PER_DISPATCH = 32
 
@@ -39,6 +42,7 @@ def train(
     seed: int = 0,
     verbose: bool = True,
     jit_compile: bool | None = None,
+    devices: int = 1,
     keep_model: bool = True,
     **overrides: Any,
 ) -> Run:
@@ -50,6 +54,7 @@ def train(
         out: The run folder. The same call resumes an unfinished run there and returns a finished one;
             a folder that holds a different run is refused.
         jit_compile: Whether to use XLA. By default it is on, except for TensorFlow on a CPU.
+        devices: How many GPUs share each batch.
         keep_model: False leaves the model and the report out of the folder, to save disk in studies.
         overrides: Fields of `Recipe`, such as `epochs`, and options of `build`, such as `width`.
     """
@@ -67,11 +72,11 @@ def train(
     data = data.with_validation(recipe.validation)
     if recipe.patience and data.validation is None:
         raise InputError("patience needs validation images. Pass validation=0.1.")
-    if jit_compile is None:
-        jit_compile = hardware.has_gpu() or keras.backend.backend() == "jax"
+    check_devices(devices, recipe.batch_size)
+    environment = setup.environment(uses_xla(devices, jit_compile), devices)
     folder = None if out is None else Path(out)
     settings = setup.settings(model, data, recipe, seed)
-    run = Run(folder, data.taxonomy, settings, setup.environment(jit_compile), pd.DataFrame(), {}, None, None)
+    run = Run(folder, data.taxonomy, settings, environment, pd.DataFrame(), {}, None, None)
     with runs.claimed(folder, settings, data.taxonomy) if folder else nullcontext():
         if folder and (folder / runs.RESULT).exists():
             return _finished(folder, model, verbose)
@@ -112,23 +117,24 @@ def _fit(run: Run, data: Dataset, recipe: Recipe, architecture: Any, verbose: bo
     features = frozen.FeatureCache(model, verbose).of if start else lambda split: split
     inputs = {part: features(split) for part, split in splits.items() if split is not None}
     steps = math.ceil(len(data.train) / recipe.batch_size)
-    plan = Plan(recipe, steps, start, run.environment["xla"], _steps_per_dispatch(steps))
+    xla = run.environment["xla"]
+    plan = Plan(
+        recipe, steps, start, xla, _steps_per_dispatch(steps) if xla else 1, run.environment["devices"]
+    )
 
     def record(history: History) -> None:
         run.history = pd.DataFrame(history)
         if run.folder:
             run.write_progress(run.folder)
 
-    checkpoint = run.folder and run.folder / runs.CHECKPOINT
-    with compiled_step(model, plan, architecture) as step:
-        train_split, validation = inputs.pop("train"), inputs.get("validation")
-        record(
-            Loop(
-                step, recipe, train_split, validation, run.settings["seed"], checkpoint, record, verbose
-            ).run()
+    checkpoint, seed = run.folder and run.folder / runs.CHECKPOINT, run.settings["seed"]
+    with trainer_for(model, plan, architecture) as trainer:
+        loop = Loop(
+            trainer, recipe, inputs.pop("train"), inputs.get("validation"), seed, checkpoint, record, verbose
         )
+        record(loop.run())
         scored = {
-            part: HeldOut(part, split.labels, step.scores(split.images)) for part, split in inputs.items()
+            part: HeldOut(part, held.labels, trainer.scores(held.images)) for part, held in inputs.items()
         }
     if calibrating := scored.get("validation"):
         run.calibration = fit_calibration(taxonomy, calibrating.scores, calibrating.labels)
