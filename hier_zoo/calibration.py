@@ -155,8 +155,11 @@ def _precision_curve(reach: np.ndarray, credit: np.ndarray) -> tuple[np.ndarray,
     def at_or_above(changes: np.ndarray) -> np.ndarray:
         return np.bincount(groups, np.diff(changes, axis=1, prepend=0).ravel())[::-1].cumsum()[::-1]
 
-    # One imagined mistake stops a handful of right answers from promising certainty.
-    precisions = at_or_above(credit) / (at_or_above(np.ones_like(credit)) + 1)
+    # Wilson's lower bound at one standard error: the bare share would fall short on new images half the time.
+    answers = at_or_above(np.ones_like(credit))
+    right = np.clip(at_or_above(credit), 0, answers)
+    spread = np.sqrt(right * (1 - right / np.maximum(answers, 1)) + 0.25)
+    precisions = (right + 0.5 - spread) / (answers + 1)
     best_so_far = np.maximum.accumulate(precisions)
     kept = np.unique(np.searchsorted(best_so_far, np.minimum([*PRECISION_GRID, 1], best_so_far[-1])))
     thresholds[0] = 0

@@ -158,7 +158,7 @@ def ba_cnn_paper(job: Job) -> Recipe:
 
 def ht_capsnet_paper(job: Job) -> Recipe:
     """Noor et al. 2025: one protocol for HT-CapsNet and all its baselines."""
-    options: dict[str, Any] = {"momentum": 0.99, "gamma": 1.0}
+    options: dict[str, Any] = {"momentum": 0.99, "fast_start": False}
     if job.model == "ht_capsnet":
         options |= {"backbone": "efficientnet_b7", "weights": "imagenet"}
     elif job.model in ("b_cnn", "ml_capsnet", "buh_capsnet", "hd_capsnet"):

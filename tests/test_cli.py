@@ -36,7 +36,7 @@ def test_from_photos_and_a_sheet_to_answers(tmp_path):
     small = ["--set", "width=0.06", "--set", "learning-rate=0.01", "--backbone", "base_b", "--epochs", 15]
     reading = ["--levels", ",".join(RAGGED.level_names), "--on-conflict", "separate"]
     assert "exact_match" in command("train", table, "--out", run, *reading, *small)
-    assert "Größe" in (run / "report.html").read_text()
+    assert "famille é" in (run / "report.html").read_text()
 
     (tmp_path / "photos" / "broken.jpg").write_text("?")
     assert "broken.jpg" in command("predict", run, tmp_path / "photos", "--out", tmp_path / "answers.csv")

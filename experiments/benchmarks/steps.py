@@ -33,6 +33,8 @@ class Case:
             ]
         )
         options = {"input_shape": (self.side, self.side, 3), "backbone": backbone, "dtype": dtype}
+        if self.model == "ht_capsnet":
+            options["fast_start"] = False  # So that attention counts in the check of equal scores.
         return hier_zoo.build(self.model, hier_zoo.Taxonomy.builtin(self.taxonomy), **options)
 
     def examples(self, taxonomy):

@@ -79,19 +79,16 @@ def route(
 class CapsuleRouting(keras.layers.Layer):
     """One level of class capsules by plain dynamic routing: `(b, i, e)` -> `(b, classes, dim)`."""
 
-    def __init__(
-        self, classes: int, dim: int, iterations: int = 3, vote_std: float = 0.1, **kwargs: Any
-    ) -> None:
+    def __init__(self, classes: int, dim: int, iterations: int = 3, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.classes = classes
         self.dim = dim
         self.iterations = iterations
-        self.vote_std = vote_std
 
     def build(self, inputs_shape: Shape) -> None:
         self.kernel = self.add_weight(
             shape=(*inputs_shape[1:], self.classes, self.dim),
-            initializer=keras.initializers.RandomNormal(stddev=self.vote_std),
+            initializer=keras.initializers.RandomNormal(stddev=0.1),
             name="kernel",
         )
 
@@ -102,7 +99,7 @@ class CapsuleRouting(keras.layers.Layer):
         return (inputs_shape[0], self.classes, self.dim)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("classes", "dim", "iterations", "vote_std")
+        names = ("classes", "dim", "iterations")
         return {**super().get_config(), **{name: getattr(self, name) for name in names}}
 
 
@@ -119,8 +116,8 @@ class TaxonomyRouting(CapsuleRouting):
         parent_slots: Each class's parents, `(classes, most parents)`. None drops the mask.
         agreement: False drops the gate and its weights.
         temperature, mask_slope, mask_center, mask_high, mask_low: τ, λ_T, μ_c, β_h and β_l.
-        gamma: The layer norm's starting scale. The default starts every length at 0.5; the authors'
-            1.0 starts it at sqrt(dim), far outside the margins.
+        fast_start: Starts every length at 0.5 and the attention's output at zero. With the authors'
+            start, lengths are sqrt(dim), far outside the margins, and attention drowns the routed capsules.
 
     Shapes: inputs `(b, i, e)`, parents `(b, j, e)` -> `(b, classes, dim)`
     """
@@ -138,7 +135,7 @@ class TaxonomyRouting(CapsuleRouting):
         mask_center: float = 0.5,
         mask_high: float = 0.99,
         mask_low: float = 0.1,
-        gamma: float | None = None,
+        fast_start: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(classes, dim, **kwargs)
@@ -151,7 +148,7 @@ class TaxonomyRouting(CapsuleRouting):
         self.mask_center = mask_center
         self.mask_high = mask_high
         self.mask_low = mask_low
-        self.gamma = gamma
+        self.fast_start = fast_start
 
     def build(self, inputs_shape: Shape, parents_shape: Shape | None = None) -> None:
         def weight(name: str, shape: Shape, initializer: Any, autocast: bool = True) -> keras.Variable:
@@ -168,12 +165,13 @@ class TaxonomyRouting(CapsuleRouting):
         self.query_kernel = weight("query_kernel", (self.dim, *heads), "glorot_uniform")
         self.key_kernel = weight("key_kernel", (context_dim, *heads), "glorot_uniform")
         self.value_kernel = weight("value_kernel", (context_dim, *heads), "glorot_uniform")
-        self.output_kernel = weight("output_kernel", (*heads, self.dim), "glorot_uniform")
+        output_start = "zeros" if self.fast_start else "glorot_uniform"
+        self.output_kernel = weight("output_kernel", (*heads, self.dim), output_start)
         self.query_bias = weight("query_bias", heads, "zeros")
         self.key_bias = weight("key_bias", heads, "zeros")
         self.value_bias = weight("value_bias", heads, "zeros")
         self.output_bias = weight("output_bias", (self.dim,), "zeros")
-        gamma = 0.5 / math.sqrt(self.dim) if self.gamma is None else self.gamma
+        gamma = 0.5 / math.sqrt(self.dim) if self.fast_start else 1.0
         self.norm_gamma = weight("norm_gamma", (self.dim,), keras.initializers.Constant(gamma), False)
         self.norm_beta = weight("norm_beta", (self.dim,), "zeros", False)
 
@@ -224,7 +222,7 @@ class TaxonomyRouting(CapsuleRouting):
         return super().compute_output_shape(inputs_shape)
 
     def get_config(self) -> dict[str, Any]:
-        names = ["agreement", "num_heads", "key_dim", "temperature", "gamma"]
+        names = ["agreement", "num_heads", "key_dim", "temperature", "fast_start"]
         names += ["mask_slope", "mask_center", "mask_high", "mask_low"]
         return {
             **super().get_config(),

@@ -151,7 +151,7 @@ def ht_capsnet(
     num_heads: int = 16,
     key_dim: int = 32,
     mask_slope: float = 0.5,
-    gamma: float | None = None,
+    fast_start: bool = True,
     **trunk: Any,
 ) -> HierarchicalModel:
     """HT-CapsNet: HD-CapsNet's wiring with taxonomy-aware routing, agreement gates and attention.
@@ -175,7 +175,7 @@ def ht_capsnet(
             num_heads=num_heads,
             key_dim=key_dim,
             mask_slope=mask_slope,
-            gamma=gamma,
+            fast_start=fast_start,
             name=f"level{level + 1}_features",
         )
         inputs = (JoinParents()(primary, capsules[-1]), capsules[-1]) if level else (primary,)

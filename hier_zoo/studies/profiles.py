@@ -31,7 +31,13 @@ _QUICK_BY_PAPER: dict[str, dict[str, Any]] = {
 }
 _QUICK_BY_BUILDER: dict[str, dict[str, Any]] = {
     "hd_capsnet": {"backbone": "base_b", "top_capsule_dim": 16},
-    "ht_capsnet": {"backbone": "base_b", "top_capsule_dim": 16, "num_heads": 2, "key_dim": 8, "gamma": None},
+    "ht_capsnet": {
+        "backbone": "base_b",
+        "top_capsule_dim": 16,
+        "num_heads": 2,
+        "key_dim": 8,
+        "fast_start": True,
+    },
 }
 
 

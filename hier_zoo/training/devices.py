@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from numbers import Integral
 
 import keras
@@ -42,6 +43,7 @@ def uses_xla(count: int, asked: bool | None) -> bool:
     return count == 1 and (hardware.has_gpu() if asked is None else asked)
 
 
+@cache  # A second MirroredStrategy in one process would reuse the first one's collective keys.
 def scope(count: int) -> Scope:
     """A context in which new variables are replicated, and `fit` splits each batch."""
     if count == 1:
