@@ -2,6 +2,7 @@
 
 import os
 import platform
+from functools import cache
 from pathlib import Path
 
 import keras
@@ -38,6 +39,7 @@ def has_gpu() -> bool:
     return bool(gpus())
 
 
+@cache
 def _cpu_info(field: str) -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []

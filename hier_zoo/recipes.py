@@ -130,7 +130,7 @@ _FINE_GRAINED = ("cub200", "stanford_cars")
 
 def ba_cnn_paper(job: Job) -> Recipe:
     """Pizarro et al. 2023, as their code runs it. Other datasets get CIFAR-10's schedule."""
-    options: dict[str, Any] = {"momentum": 0.99}
+    options: dict[str, Any] = {"momentum": 0.99, "fast_start": False}
     if job.dataset in ("cifar10", "cifar100") and job.model in _BA_CNN_PAPER_MODELS:
         options |= {"backbone": "base_c", "weights": "imagenet"}
     recipe = Recipe(

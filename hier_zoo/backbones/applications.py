@@ -109,6 +109,21 @@ def body(
     return Body(network, scaling.mean, scaling.std, scaling.reverse_channels)
 
 
+def silence_residuals(network: keras.Model) -> None:
+    """Zeroes the last batch norm of each residual branch, so that a deep network starts as a shallow one.
+
+    From Goyal et al. 2017, "Accurate, Large Minibatch SGD".
+    """
+    makers = {id(layer.output): (position, layer) for position, layer in enumerate(network.layers)}
+    for layer in network.layers:
+        if isinstance(layer, keras.layers.Add):
+            _, last = max((makers[id(tensor)] for tensor in layer.input), key=lambda maker: maker[0])
+            if isinstance(last, keras.layers.Dropout):
+                _, last = makers[id(last.input)]
+            if isinstance(last, keras.layers.BatchNormalization) and last.scale:
+                last.gamma.assign(keras.ops.zeros_like(last.gamma))
+
+
 def stages(model: keras.Model) -> list[keras.KerasTensor]:
     """The last feature map at each resolution: what each strided layer reads, and the output."""
     unpadded = {

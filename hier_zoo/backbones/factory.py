@@ -68,6 +68,7 @@ class Trunk(base.ConvStyle):
         frozen: Keeps a trained backbone fixed. Every level then reads one pooled vector, which
             `train` computes only once.
         backbone_size: The side to which images are resized for the backbone, inside the model.
+        fast_start: Random weights start with residual branches, such as HT-CapsNet's attention, at zero.
     """
 
     input_shape: tuple[int, ...] = (32, 32, 3)
@@ -75,6 +76,7 @@ class Trunk(base.ConvStyle):
     weights: Weights = None
     frozen: bool = False
     backbone_size: int | None = None
+    fast_start: bool = True
 
     def __post_init__(self) -> None:
         shape = self.input_shape
@@ -114,6 +116,8 @@ class Trunk(base.ConvStyle):
         if hub.serves(name, self.weights):
             return self._from_body(images, hub.body(name, size, weights=self.weights, width=self.width))
         body = applications.body(name, size, weights=self.weights, width=self.width, momentum=self.momentum)
+        if self.fast_start and self.weights is None:
+            applications.silence_residuals(body.network)
         return self._from_body(images, body)
 
     def _from_base(self, images: Tensor, name: str, size: Size, rgb: bool) -> Features:

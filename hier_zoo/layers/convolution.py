@@ -23,7 +23,7 @@ class Conv3x3(keras.layers.Conv2D):
     """`Conv2D(filters, 3, padding="same")`, with the same weights and the same result.
 
     On a CPU, the backends' own gradients are up to 50 times slower on a 2×2 map than its arithmetic
-    warrants. There, float32 training steps on small maps use `winograd` instead.
+    warrants. There, training steps on small maps use `winograd` instead.
     """
 
     def __init__(self, filters: int, kernel_size: Any = 3, padding: str = "same", **kwargs: Any) -> None:
@@ -31,10 +31,16 @@ class Conv3x3(keras.layers.Conv2D):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         side, channels = max(inputs.shape[1:3]), inputs.shape[3]
-        small = side <= (LARGEST_SIDE if channels >= MANY_CHANNELS else TILE)
-        if not (training and small and self.compute_dtype == "float32") or hardware.has_gpu():
+        small = training and side <= (LARGEST_SIDE if channels >= MANY_CHANNELS else TILE)
+        stock_is_best = (
+            not small if self.compute_dtype == "float32" else self.compute_dtype == hardware.fastest_dtype()
+        )
+        if stock_is_best or hardware.has_gpu():
             return super().call(inputs)
-        return self.activation(winograd(inputs, self.kernel) + self.bias)
+        # Half precision that a CPU only emulates is slower, and XLA's kernels for it can return garbage.
+        images, kernel = ops.cast(inputs, "float32"), ops.cast(self.kernel, "float32")
+        convolved = (winograd if small else self.convolution_op)(images, kernel)
+        return self.activation(ops.cast(convolved, self.compute_dtype) + self.bias)
 
 
 def winograd(images: Tensor, kernel: Tensor) -> Tensor:

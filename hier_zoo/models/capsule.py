@@ -151,7 +151,6 @@ def ht_capsnet(
     num_heads: int = 16,
     key_dim: int = 32,
     mask_slope: float = 0.5,
-    fast_start: bool = True,
     **trunk: Any,
 ) -> HierarchicalModel:
     """HT-CapsNet: HD-CapsNet's wiring with taxonomy-aware routing, agreement gates and attention.
@@ -161,7 +160,8 @@ def ht_capsnet(
     dims = parts.capsule_sizes(capsule_dims, top_capsule_dim, taxonomy.depth)
     if min(dims) < 2:
         raise InputError(f"Layer norm erases a capsule of size 1, so capsule_dims cannot be {dims}.")
-    images, primary = parts.primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
+    options = Trunk(backbone=backbone, **trunk)
+    images, primary = parts.primary_capsules(options, primary_dim)
     wiring = parts.from_primary_and_parents(primary)
     parts.require_fit(taxonomy.slot_counts, dims, wiring, routing_iterations, num_heads)
     capsules: list[Any] = []
@@ -175,7 +175,7 @@ def ht_capsnet(
             num_heads=num_heads,
             key_dim=key_dim,
             mask_slope=mask_slope,
-            fast_start=fast_start,
+            fast_start=options.fast_start,
             name=f"level{level + 1}_features",
         )
         inputs = (JoinParents()(primary, capsules[-1]), capsules[-1]) if level else (primary,)

@@ -27,7 +27,7 @@ QUICK = {
 }
 _QUICK_BY_PAPER: dict[str, dict[str, Any]] = {
     "ba_cnn": {"batch_size": 64, "dropout": 0.1, "norm_first": True, "standardize": True},
-    "ht_capsnet": {"backbone_size": 32},
+    "ht_capsnet": {"backbone_size": 32, "fast_start": True},
 }
 _QUICK_BY_BUILDER: dict[str, dict[str, Any]] = {
     "hd_capsnet": {"backbone": "base_b", "top_capsule_dim": 16},
@@ -36,7 +36,6 @@ _QUICK_BY_BUILDER: dict[str, dict[str, Any]] = {
         "top_capsule_dim": 16,
         "num_heads": 2,
         "key_dim": 8,
-        "fast_start": True,
     },
 }
 
