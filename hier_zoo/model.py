@@ -11,7 +11,7 @@ from keras import ops
 
 from hier_zoo import level_weights, targets
 from hier_zoo.calibration import Calibration
-from hier_zoo.data.pixels import checked_images
+from hier_zoo.data.pixels import SelectedImages, checked_images
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
 from hier_zoo.keras_metrics import HierarchicalMetrics
@@ -22,7 +22,7 @@ from hier_zoo.taxonomy import Taxonomy
 
 FORMAT_VERSION = 1
 CAPSULES = "__capsules__"
-HOST_DATA = (np.ndarray, list, tuple, pd.Series, pd.DataFrame)
+HOST_DATA = (np.ndarray, list, tuple, pd.Series, pd.DataFrame, SelectedImages)
 
 
 @serializable

@@ -116,6 +116,7 @@ def predict_stream(
         raise InputError(
             "top_k ranks whole paths, so it cannot be combined with precision or another method."
         )
+    images = list(images) if isinstance(images, Iterator) else images
     count = BATCHES_PER_FRAME * inference.batch_size()
     frames = (_file_frames if _are_paths(images) else _array_frames)(decoder, images, top_k, count)
     for number, frame in enumerate(frames):

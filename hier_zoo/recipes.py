@@ -193,7 +193,7 @@ def tuned(job: Job) -> Recipe:
     on_base = backbone in (None, "base_b", "base_c", "vgg19_style") and job.model not in _OWN_BODY
     frozen = job.options.get("frozen", pretrained and not on_base and not job.gpu)
     options: dict[str, Any] = {"norm_first": True, "dropout": 0.1}
-    if not pretrained and on_base and not job.gpu:
+    if not pretrained and (on_base or backbone is None) and not job.gpu:
         options |= {"width": 0.25, "num_heads": 4, "key_dim": 16, "top_capsule_dim": 32}
     if pretrained and not on_base:
         options["frozen"] = frozen
@@ -219,6 +219,8 @@ def tuned(job: Job) -> Recipe:
     recipe = replace(recipe, flip=True, shift=0.125 if job.gpu else 0.07, cutout=0.4 * job.gpu)
     if pretrained and not on_base:
         return replace(recipe, learning_rate=0.00005 if backbone == "dinov2_small" else 0.0005)
+    if (backbone or job.model) in ("vgg16", "vgg19"):  # They have no batch norm.
+        return replace(recipe, learning_rate=0.0001 if job.gpu else 0.0005)
     if job.gpu and job.family == "cnn" and on_base:
         return replace(recipe, optimizer="sgd", learning_rate=0.1, weight_decay=0.005)
     return replace(recipe, learning_rate=0.006) if job.family == "cnn" and on_base else recipe

@@ -157,7 +157,7 @@ def claimed(folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy) -> It
         raise InputError(f"Cannot use {folder} as a run folder: {error.strerror}.") from error
     try:
         _require_same_run(folder, settings, taxonomy)
-        for leftover in folder.glob(f"{PARTIAL_PREFIX}*"):
+        for leftover in filter(Path.is_file, folder.glob(f"{PARTIAL_PREFIX}*")):
             leftover.unlink()
         yield
     finally:

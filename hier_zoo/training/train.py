@@ -1,6 +1,7 @@
 """Training a model into a run."""
 
 import math
+import os
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
@@ -14,7 +15,7 @@ import pandas as pd
 from hier_zoo import hardware, runs, saving
 from hier_zoo.backbones.factory import FROZEN_FEATURES
 from hier_zoo.calibration import fit_calibration
-from hier_zoo.data import Dataset
+from hier_zoo.data import Dataset, load_dataset
 from hier_zoo.errors import InputError
 from hier_zoo.evaluation import metrics_of
 from hier_zoo.files import PathLike
@@ -35,7 +36,7 @@ MOST_STEPS_PER_DISPATCH = 32
 
 def train(
     model: str | HierarchicalModel,
-    data: Dataset,
+    data: Dataset | PathLike,
     recipe: str | Recipe = "tuned",
     out: PathLike | None = None,
     *,
@@ -50,6 +51,7 @@ def train(
 
     Args:
         model: A name from `list_models`, or a built model, which is trained in place.
+        data: A dataset, or the name or path of one.
         recipe: "tuned", "paper", "ba_cnn_paper", "ht_capsnet_paper" or a `Recipe`.
         out: The run folder. The same call resumes an unfinished run there and returns a finished one;
             a folder that holds a different run is refused.
@@ -60,6 +62,7 @@ def train(
     """
     if not isinstance(model, str | HierarchicalModel):
         raise InputError(f"model must be a name or come from hier_zoo.build, not {type(model).__name__}.")
+    data = load_dataset(data) if isinstance(data, str | os.PathLike) else data
     if not isinstance(data, Dataset):
         raise InputError(
             f"data must be a Dataset, not {type(data).__name__}. Make one with hier_zoo.load_dataset(...) or "
@@ -164,10 +167,9 @@ def _steps_per_dispatch(steps: int) -> int:
 
 def _store(run: Run, folder: Path, data: Dataset, keep_model: bool) -> None:
     if keep_model:
-        saving.save(run.model, folder / runs.MODEL)
-    run.write_result(folder)
-    if keep_model:
         from hier_zoo.reporting.report import write_report  # Matplotlib is slow to import.
 
+        saving.save(run.model, folder / runs.MODEL)
         split = getattr(data, run.held_out.split) if run.held_out else None
         write_report(run, images=split and split.images, files=split and split.files)
+    run.write_result(folder)
