@@ -194,7 +194,9 @@ def tuned(job: Job) -> Recipe:
     frozen = job.options.get("frozen", pretrained and not on_base and not job.gpu)
     options: dict[str, Any] = {"norm_first": True, "dropout": 0.1}
     if not pretrained and (on_base or backbone is None) and not job.gpu:
-        options |= {"width": 0.25, "num_heads": 4, "key_dim": 16, "top_capsule_dim": 32}
+        options["width"] = 0.25
+    if not job.gpu:
+        options |= {"num_heads": 4, "key_dim": 16, "top_capsule_dim": 32}
     if pretrained and not on_base:
         options["frozen"] = frozen
         if backbone in _PRETRAINED_ONLY:
@@ -202,7 +204,7 @@ def tuned(job: Job) -> Recipe:
         if isinstance(backbone, str | None):
             options["backbone_size"] = max(*job.input_shape[:2], 224 if job.gpu else PRETRAINED_SIDE)
     budget, most_epochs = (2_000_000, 100) if job.gpu else (300_000, 30)
-    if pretrained and not frozen:
+    if pretrained:
         budget //= 8
     recipe = Recipe(
         name="tuned",

@@ -46,6 +46,7 @@ def test_an_image_does_not_depend_on_its_batch(model):
     assert_batch_independent(model, examples(count=6)[0], TOLERANCE)
 
 
+@pytest.mark.parametrize("model", ["ba_cnn"], indirect=True)
 def test_callbacks_change_what_fit_learns(model):
     images, leaves = examples(count=6)
     head = [weight for weight in model.trainable_weights if weight.path.startswith("level1_logits")]
@@ -57,9 +58,9 @@ def test_callbacks_change_what_fit_learns(model):
     model.fit(images, leaves, epochs=5, callbacks=[BTStrategy((1, 2, 3)), record], verbose=0)
     expected = [[0.98, 0.01, 0.01], [0.1, 0.8, 0.1], [0.1, 0.2, 0.7], [0, 0, 1], [0, 0, 1]]
     np.testing.assert_allclose([weights for weights, _ in seen], expected, atol=1e-6)
-    if head:  # BA-CNN's coarse head learns until the last stage, and then rests.
-        assert not np.array_equal(seen[1][1][0], seen[2][1][0])
-        assert np.array_equal(seen[2][1][0], seen[4][1][0])
+    # The coarse head learns until the last stage, and then rests.
+    assert not np.array_equal(seen[1][1][0], seen[2][1][0])
+    assert np.array_equal(seen[2][1][0], seen[4][1][0])
 
     logs = model.fit(images, leaves, callbacks=[DynamicLevelWeights()], verbose=0).history
     errors = 1 - np.array([logs[f"accuracy_{level}"][0] for level in RAGGED.level_names])

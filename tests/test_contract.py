@@ -27,17 +27,19 @@ QUICK = {
     "b_cnn": "depth2",
     "h_cnn": "depth5",
     "add_net": "depth3",
-    "concat_net": "depth5",
+    "concat_net": "depth2",
     "ba_cnn": "depth1",
-    "condition_cnn": "ragged",
+    "condition_cnn": "depth2",
     "vgg16": "depth2",
     "capsnet": "depth2",
     "ml_capsnet": "depth2",
     "buh_capsnet": "depth3",
-    "h_capsnet": "ragged",
+    "h_capsnet": "depth1",
     "hd_capsnet": "depth3",
     "ht_capsnet": "ragged",
 }
+if keras.backend.backend() == "jax":  # It compiles every call, so each case takes several times as long.
+    QUICK = {"condition_cnn": "depth2", "h_capsnet": "depth1"}
 GRID = [
     pytest.param(name, tree, marks=() if QUICK.get(name) == tree else pytest.mark.slow)
     for name in hier_zoo.list_models()
@@ -75,6 +77,7 @@ def check_whole_life(name, folder):
     images = data.test.images[:4]
     scores = raw_scores(model, images)
     assert all(table.dtype == np.float32 for table in scores.values())
+    assert_scores_close({level: table[:4] for level, table in run.held_out.scores.items()}, scores, 0.1)
 
     model.save(folder / "model.keras")
     loaded = hier_zoo.load(folder / "model.keras")

@@ -114,6 +114,7 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         train(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_run_then_finishes(finished, tmp_path, monkeypatch):
     def full(self, path):
         Path(path).write_text("part")
@@ -179,6 +180,7 @@ def test_a_reused_compilation_gives_the_runs_of_fresh_ones(finished):
     assert other.history["level_weight_1"].round(2).tolist() == [0.98, 0.1, 0, 0]
 
 
+@pytest.mark.slow
 def test_patience_stops_early_and_keeps_the_best_epoch():
     data = replace(DATA, test=None)
     run = train(data=data, epochs=40, patience=3, decoder="independent", learning_rate=0.02)

@@ -23,7 +23,8 @@ class Conv3x3(keras.layers.Conv2D):
     """`Conv2D(filters, 3, padding="same")`, with the same weights and the same result.
 
     On a CPU, the backends' own gradients are up to 50 times slower on a 2×2 map than its arithmetic
-    warrants. There, training steps on small maps use `winograd` instead.
+    warrants. There, training steps on small maps use `winograd` instead. Half precision that the
+    CPU would only emulate is computed in float32.
     """
 
     def __init__(self, filters: int, kernel_size: Any = 3, padding: str = "same", **kwargs: Any) -> None:
@@ -37,8 +38,10 @@ class Conv3x3(keras.layers.Conv2D):
         )
         if stock_is_best or hardware.has_gpu():
             return super().call(inputs)
-        # Half precision that a CPU only emulates is slower, and XLA's kernels for it can return garbage.
         images, kernel = ops.cast(inputs, "float32"), ops.cast(self.kernel, "float32")
+        if self.compute_dtype != "float32":
+            # Changes no value. It keeps XLA from fusing the cast into the convolution, which gives garbage.
+            images = ops.clip(images, -1e30, 1e30)
         convolved = (winograd if small else self.convolution_op)(images, kernel)
         return self.activation(ops.cast(convolved, self.compute_dtype) + self.bias)
 
