@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import hier_zoo
+from hier_zoo.cli import start_keras
 
 OUT = Path("runs/quickstart")
 SHOWN = 5
 
 data = hier_zoo.load_dataset("fashion_mnist_sample")
 print(data.taxonomy, data, sep="\n")
+start_keras()
 for name in ("ba_cnn", "ht_capsnet"):
     print(f"\nTraining {name}")
     run = hier_zoo.train(name, data, out=OUT / name, backbone="base_b", width=0.125, epochs=6, shift=0.0)

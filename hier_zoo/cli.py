@@ -21,7 +21,6 @@ class Commands(click.Group):
     """Turns the errors that users can cause into a message and exit status 2."""
 
     def invoke(self, context: click.Context) -> Any:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
         try:
             return super().invoke(context)
@@ -35,6 +34,7 @@ class Commands(click.Group):
 
 def start_keras() -> None:
     """Imports Keras with standard error muted: TensorFlow prints notices that no setting turns off."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     kept = os.dup(2)
     with open(os.devnull, "w") as void:  # noqa: PTH123
         os.dup2(void.fileno(), 2)
