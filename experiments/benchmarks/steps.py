@@ -84,7 +84,11 @@ def theirs(case, jit_compile):
     else:
         optimizer, loss = keras.optimizers.Adam(), plain.margin_loss
     copy.compile(
-        optimizer, loss, weights.numpy().tolist(), [["accuracy"]] * len(targets), jit_compile=jit_compile
+        optimizer,
+        [loss] * len(targets),
+        weights.numpy().tolist(),
+        [["accuracy"]] * len(targets),
+        jit_compile=jit_compile,
     )
     del model
     marks = [time.perf_counter()]
@@ -97,7 +101,7 @@ def summary(epoch_seconds):
     usual = statistics.median(epoch_seconds[1:])
     return {
         "ms": 1000 * usual / steps_per_epoch(),
-        "compile_s": epoch_seconds[0] - usual,
+        "compile_s": max(0, epoch_seconds[0] - usual),
         "peak_gib": peak_gib(),
     }
 
