@@ -18,6 +18,7 @@ from hier_zoo.keras_metrics import HierarchicalMetrics
 from hier_zoo.layers.common import Tensor, serializable
 from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
 from hier_zoo.objectives import Batch, Objective
+from hier_zoo.optimizers import Adam
 from hier_zoo.taxonomy import Taxonomy
 
 FORMAT_VERSION = 1
@@ -182,7 +183,7 @@ class HierarchicalModel(keras.Model):
         if loss_weights is not None:
             self.level_weights.assign(level_weights.given(loss_weights, self.taxonomy.level_names))
         self.level_loss = loss or self.default_loss()
-        super().compile(optimizer, **kwargs)
+        super().compile(Adam() if optimizer == "adam" else optimizer, **kwargs)
 
     def get_compile_config(self) -> dict[str, Any] | None:
         if not self.compiled:

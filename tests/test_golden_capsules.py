@@ -103,7 +103,7 @@ def test_plain_routing_matches_hd_capsnet():
         close(capsules, f"level{number}_hd_capsules")
 
 
-@pytest.mark.parametrize(("input_dim", "dim"), [(3, 5), (5, 3)])
+@pytest.mark.parametrize(("input_dim", "dim"), [(1, 5), (5, 3)])
 def test_gated_routing_equals_the_equations_with_and_without_formed_votes(input_dim, dim):
     generator = np.random.default_rng(dim)
     shapes = [(2, 6, input_dim), (6, input_dim, 4, dim), (2, 4, dim), (2, 4, 6)]
@@ -119,6 +119,41 @@ def test_gated_routing_equals_the_equations_with_and_without_formed_votes(input_
         logits += np.einsum("bkid,bkd->bki", votes, capsules)
     inputs, kernel, expected, sharpness = map(ops.convert_to_tensor, (inputs, kernel, expected, sharpness))
     np.testing.assert_allclose(route(inputs, kernel, 3, expected, sharpness), capsules, atol=1e-5)
+
+
+def gradients(function, *tensors):
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.jit(jax.grad(function, range(len(tensors))))(*tensors)
+    import tensorflow as tf
+
+    with tf.GradientTape() as tape:
+        tape.watch(tensors)
+        value = function(*tensors)
+    return tape.gradient(value, tensors)
+
+
+@pytest.mark.parametrize(
+    ("input_dim", "dim", "iterations", "gated"),
+    [(2, 5, 3, True), (2, 5, 2, False), (5, 3, 3, True), (5, 3, 1, False)],
+)
+def test_the_gradients_of_training_equal_those_of_automatic_differentiation(
+    input_dim, dim, iterations, gated
+):
+    generator = np.random.default_rng(dim)
+    shapes = [(3, 6, input_dim), (6, input_dim, 4, dim), *[(3, 4, dim), (3, 4, 6)] * gated]
+    tensors = [ops.convert_to_tensor(generator.normal(size=shape), "float32") for shape in shapes]
+    direction = generator.normal(size=(3, 4, dim)).astype("float32")
+
+    def loss(training):
+        return lambda x, kernel, *rest: ops.sum(
+            direction * route(x, kernel, iterations, *rest, training=training)
+        )
+
+    for ours, plain in zip(gradients(loss(True), *tensors), gradients(loss(False), *tensors), strict=True):
+        assert np.abs(plain).max() > 1e-2
+        np.testing.assert_allclose(ours, plain, atol=1e-5)
 
 
 def test_squash_keeps_direction_and_survives_a_config_round_trip():

@@ -10,43 +10,16 @@ from keras import ops
 
 from hier_zoo.layers.capsules import lengths, squash
 from hier_zoo.layers.common import Shape, Tensor, serializable, softmax
-
-
-class Votes:
-    """The votes `v[b, i, k] = inputs[b, i] @ kernel[i, :, k]`, as the two sums that routing takes.
-
-    Where input capsules are the smaller, the votes are never formed: each sum goes through the
-    kernel again, with intermediates of size e in place of d.
-    """
-
-    def __init__(self, inputs: Tensor, kernel: Tensor) -> None:
-        self.inputs = inputs
-        self.formed = kernel.shape[1] >= kernel.shape[3]
-        # Classes lead in both layouts, so that every sum below is one batched matrix product.
-        if self.formed:
-            self.values = ops.einsum("bie,iekd->bkid", inputs, kernel)
-        else:
-            self.kernel = ops.transpose(kernel, (2, 0, 1, 3))
-
-    def weighted_sum(self, coupling: Tensor) -> Tensor:
-        """`(b, k, i)` -> `(b, k, d)`"""
-        coupling = ops.cast(coupling, self.inputs.dtype)
-        if self.formed:
-            return ops.einsum("bki,bkid->bkd", coupling, self.values)
-        weighted = ops.expand_dims(ops.transpose(coupling, (1, 0, 2)), -1) * self.inputs
-        return ops.einsum("kbie,kied->bkd", weighted, self.kernel)
-
-    def agreement(self, capsules: Tensor) -> Tensor:
-        """`(b, k, d)` -> `(b, k, i)`, in float32"""
-        capsules = ops.cast(capsules, self.inputs.dtype)
-        if self.formed:
-            return ops.cast(ops.einsum("bkid,bkd->bki", self.values, capsules), "float32")
-        pulled_back = ops.einsum("bkd,kied->kbie", capsules, self.kernel)
-        return ops.cast(ops.transpose(ops.sum(pulled_back * self.inputs, axis=-1), (1, 0, 2)), "float32")
+from hier_zoo.layers.votes import Votes
 
 
 def route(
-    inputs: Tensor, kernel: Tensor, iterations: int, expected: Tensor = None, sharpness: Tensor = None
+    inputs: Tensor,
+    kernel: Tensor,
+    iterations: int,
+    expected: Tensor = None,
+    sharpness: Tensor = None,
+    training: bool = False,
 ) -> Tensor:
     """Dynamic routing (Sabour et al. 2017) from `(b, i, e)` to `(b, k, d)` float32 capsules.
 
@@ -54,18 +27,15 @@ def route(
     vote, so it multiplies the sums' weights and not the votes. `sharpness` `(b, k, i)` scales the
     routing logits inside the softmax.
     """
-    classes = kernel.shape[2]
-    votes = Votes(inputs, kernel)
+    count, _, classes, _ = kernel.shape
+    votes = Votes(inputs, kernel, sums=2 * iterations - (expected is None) if training else 0)
     gate = None if expected is None else ops.sigmoid(votes.agreement(expected))
 
     def gated(weights: Tensor) -> Tensor:
         return weights if gate is None else gate * weights
 
-    # The first round's couplings are uniform; without a gate it is a plain matrix product.
-    if gate is None:
-        capsules = squash(ops.einsum("bie,iekd->bkd", inputs, kernel) / classes)
-    else:
-        capsules = squash(votes.weighted_sum(gate) / classes)
+    uniform = ops.ones((ops.shape(inputs)[0], classes, count), "float32") if gate is None else gate
+    capsules = squash(votes.weighted_sum(uniform) / classes)
     logits = 0.0
     for _ in range(iterations - 1):
         logits += gated(votes.agreement(capsules))
@@ -92,8 +62,9 @@ class CapsuleRouting(keras.layers.Layer):
             name="kernel",
         )
 
-    def call(self, inputs: Tensor) -> Tensor:
-        return ops.cast(route(inputs, ops.convert_to_tensor(self.kernel), self.iterations), inputs.dtype)
+    def call(self, inputs: Tensor, *, training: bool = False) -> Tensor:
+        routed = route(inputs, ops.convert_to_tensor(self.kernel), self.iterations, training=training)
+        return ops.cast(routed, inputs.dtype)
 
     def compute_output_shape(self, inputs_shape: Shape) -> Shape:
         return (inputs_shape[0], self.classes, self.dim)
@@ -175,14 +146,16 @@ class TaxonomyRouting(CapsuleRouting):
         self.norm_gamma = weight("norm_gamma", (self.dim,), keras.initializers.Constant(gamma), False)
         self.norm_beta = weight("norm_beta", (self.dim,), "zeros", False)
 
-    def call(self, inputs: Tensor, parents: Tensor = None) -> Tensor:
+    def call(self, inputs: Tensor, parents: Tensor = None, *, training: bool = False) -> Tensor:
         expected = sharpness = None
         if parents is not None:
             sharpness = self.temperature * self.mask(parents, inputs.shape[1])
             if self.agreement:
                 # Summing over parents first avoids a (b, i, k, j) intermediate.
                 expected = ops.einsum("kj,bjd->bkd", self.gate, ops.matmul(parents, self.parent_transform))
-        routed = route(inputs, ops.convert_to_tensor(self.kernel), self.iterations, expected, sharpness)
+        routed = route(
+            inputs, ops.convert_to_tensor(self.kernel), self.iterations, expected, sharpness, training
+        )
         queries = ops.cast(routed, inputs.dtype)
         attended = self._attend(queries, queries if parents is None else parents)
         return ops.cast(self._normalize(routed + ops.cast(attended, "float32")), inputs.dtype)
@@ -203,15 +176,27 @@ class TaxonomyRouting(CapsuleRouting):
         return ops.where(is_child, ops.expand_dims(of_children, 1), soft(ops.zeros((), "float32")))
 
     def _attend(self, capsules: Tensor, context: Tensor) -> Tensor:
-        # Written out because Keras' layer picks a cuDNN kernel that refuses some class counts.
-        def project(vectors: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-            return ops.einsum("bke,ehc->bhkc", vectors, kernel) + ops.expand_dims(bias, 1)
+        """Keras' `MultiHeadAttention`, whose cuDNN kernel refuses some class counts.
 
-        queries = project(capsules, self.query_kernel, self.query_bias) / math.sqrt(self.key_dim)
-        keys = project(context, self.key_kernel, self.key_bias)
-        values = project(context, self.value_kernel, self.value_bias)
-        weights = ops.cast(softmax(ops.einsum("bhkc,bhjc->bhkj", queries, keys)), values.dtype)
-        return ops.einsum("bhkc,hcd->bkd", ops.matmul(weights, values), self.output_kernel) + self.output_bias
+        The query and output kernels are folded into the context's side, which has the fewer capsules.
+        """
+        heads, count = self.num_heads, context.shape[1]
+
+        def project(kernel: Tensor, bias: Tensor) -> Tensor:
+            return ops.einsum("bje,ehc->bhjc", context, kernel) + ops.expand_dims(bias, 1)
+
+        def folded(vectors: Tensor, kernel: Tensor) -> Tensor:
+            return ops.reshape(ops.matmul(vectors, kernel), (-1, heads * count, kernel.shape[-1]))
+
+        # A constant 1 on each capsule carries the query's bias.
+        query = ops.concatenate([self.query_kernel, self.query_bias[None]]) / math.sqrt(self.key_dim)
+        keys = folded(project(self.key_kernel, self.key_bias), ops.transpose(query, (1, 2, 0)))
+        scores = ops.einsum(
+            "bkd,bnd->bkn", ops.pad(capsules, [[0, 0], [0, 0], [0, 1]], constant_values=1), keys
+        )
+        weights = ops.cast(softmax(ops.reshape(scores, (-1, count))), scores.dtype)
+        values = folded(project(self.value_kernel, self.value_bias), self.output_kernel)
+        return ops.matmul(ops.reshape(weights, (-1, self.classes, heads * count)), values) + self.output_bias
 
     def _normalize(self, capsules: Tensor) -> Tensor:
         centered = capsules - ops.mean(capsules, axis=-1, keepdims=True)

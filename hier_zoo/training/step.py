@@ -15,6 +15,7 @@ from hier_zoo.layers import AttentionFusion
 from hier_zoo.layers.common import Tensor
 from hier_zoo.losses import BatchMean
 from hier_zoo.model import HierarchicalModel
+from hier_zoo.optimizers import Adam
 from hier_zoo.recipes import Recipe
 
 ATTENTION = "__attention__"
@@ -140,7 +141,7 @@ class Step(keras.Model):
         if recipe.optimizer == "sgd":
             optimizer = keras.optimizers.SGD(momentum=0.9, nesterov=True, **common)
         else:
-            optimizer = keras.optimizers.Adam(**common)
+            optimizer = Adam(**common)
         if any(layer.compute_dtype == "float16" for layer in self.network.layers):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         self.compile(optimizer, jit_compile=plan.jit_compile, steps_per_execution=plan.steps_per_execution)
