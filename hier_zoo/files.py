@@ -1,14 +1,21 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and the cache's place."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import platformdirs
+
 from hier_zoo.errors import InputError
 
 PathLike = str | os.PathLike[str]
 PARTIAL_PREFIX = ".partial-"
+
+
+def cache_folder() -> Path:
+    """`$HIER_ZOO_CACHE`, or else the user's cache folder."""
+    return Path(os.environ.get("HIER_ZOO_CACHE") or platformdirs.user_cache_dir("hier_zoo")).expanduser()
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from pathlib import Path
 import keras
 import psutil
 
+from hier_zoo import compilation_cache
 from hier_zoo.errors import InputError
 
 GIB = 2**30
@@ -72,3 +73,7 @@ def memory_bytes() -> float:
 
         return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", psutil.virtual_memory().total)
     return psutil.virtual_memory().total
+
+
+# On import, because every model's layers import this module before the backend looks for devices.
+compilation_cache.enable(_cpu_info("flags"))

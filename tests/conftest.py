@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 
@@ -19,8 +20,8 @@ def pytest_sessionstart(session):
             pytest.exit("The backend sees no GPU. For TensorFlow: .venv/bin/pip install -e '.[gpu]'", 1)
 
 
-@pytest.fixture(autouse=True, scope="session")
-def private_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HIER_ZOO_CACHE", str(tmp_path_factory.mktemp("cache")))
-        yield
+def pytest_configure(config):
+    """Before collection, because the compilation cache is placed on import."""
+    cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    config.add_cleanup(cache.cleanup)
+    os.environ["HIER_ZOO_CACHE"] = cache.name

@@ -19,25 +19,19 @@ from typing import Any
 
 import numpy as np
 import PIL
-import platformdirs
 from filelock import FileLock
 from tqdm import tqdm
 
 from hier_zoo.data.images import decode_stream
 from hier_zoo.data.pixels import SelectedImages, blocks, digest
 from hier_zoo.errors import InputError, listed
-from hier_zoo.files import PathLike, replacing
+from hier_zoo.files import PathLike, cache_folder, replacing
 
 VERSION = 1  # Raise it when the layout or the preparation of an image changes.
 KEPT_DAYS = 30
 _INDEX = np.dtype([("key", "<u8"), ("digest", "<u8")])
 _CHECKSUM_BYTES = 8
 _MOVE_CACHE = "Set HIER_ZOO_CACHE to a writable folder with room, or lower image_size (--image-size)."
-
-
-def cache_folder() -> Path:
-    """`$HIER_ZOO_CACHE`, or else the user's cache folder."""
-    return Path(os.environ.get("HIER_ZOO_CACHE") or platformdirs.user_cache_dir("hier_zoo")).expanduser()
 
 
 class Store:

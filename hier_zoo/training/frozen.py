@@ -12,8 +12,7 @@ from hier_zoo import inference
 from hier_zoo.backbones.factory import FROZEN_FEATURES
 from hier_zoo.data import pixels
 from hier_zoo.data.dataset import Split
-from hier_zoo.data.store import cache_folder
-from hier_zoo.files import replacing
+from hier_zoo.files import cache_folder, replacing
 from hier_zoo.model import HierarchicalModel
 from hier_zoo.recipes import Recipe
 

@@ -70,12 +70,14 @@ class Loop:
         resumed = self.checkpoint is not None and self.checkpoint.exists()
         progress = Progress.restore(self.checkpoint, self.step) if self.checkpoint and resumed else Progress()
         history, steps = progress.history, self.step.plan.steps_per_epoch
-        next_checkpoint = 0.0
+        rates, next_checkpoint = self.recipe.learning_rates(steps)[steps - 1 :: steps], 0.0
+        if self.step.plan.resident:
+            self.step.resident.assign(self.train.images[:])
         total, done = self.recipe.epochs * steps, len(history) * steps
         with tqdm(total=total, initial=done, unit="step", disable=not self.verbose, mininterval=1) as bar:
             while not self._finished(history):
                 bar.set_description(f"Epoch {len(history) + 1}/{self.recipe.epochs}", refresh=False)
-                history.append(self._epoch(len(history), bar))
+                history.append(self._epoch(len(history), float(rates[len(history)]), bar))
                 shown = [name for name in ("loss", "exact_match", "val_exact_match") if name in history[-1]]
                 bar.set_postfix({name: f"{history[-1][name]:.3f}" for name in shown}, refresh=False)
                 if self.recipe.patience and self._best_epoch(history) == len(history):
@@ -103,7 +105,7 @@ class Loop:
             return True
         return len(history) >= self.recipe.epochs
 
-    def _epoch(self, epoch: int, bar: tqdm) -> dict[str, float]:
+    def _epoch(self, epoch: int, last_rate: float, bar: tqdm) -> dict[str, float]:
         step, recipe, steps = self.step, self.recipe, self.step.plan.steps_per_epoch
         began, row = time.perf_counter(), {"epoch": epoch + 1, "seconds": 0.0}
 
@@ -117,7 +119,7 @@ class Loop:
             callbacks.append(DynamicLevelWeights(recipe.reserved_weight))
         callbacks.append(keras.callbacks.LambdaCallback(on_epoch_begin=record_weights))
         if self.verbose:
-            callbacks.append(_Advance(bar, epoch * steps))
+            callbacks.append(_Advance(bar, epoch, steps))
         # One `fit` per epoch: its order then depends on (seed, epoch) alone, as resuming needs.
         with self.trainer.scope():
             logs = step.fit(
@@ -130,7 +132,7 @@ class Loop:
                 verbose=0,
             ).history
         row["seconds"] = time.perf_counter() - began
-        row["learning_rate"] = float(recipe.learning_rates(steps)[(epoch + 1) * steps - 1])
+        row["learning_rate"] = last_rate
         row |= {name: float(values[-1]) for name, values in logs.items()}
         if not np.isfinite(row["loss"]):
             raise InputError(
@@ -146,10 +148,14 @@ class Loop:
 
 
 class _Advance(keras.callbacks.Callback):
-    def __init__(self, bar: tqdm, steps_before: int) -> None:
+    async_safe = True  # Keras would otherwise wait for the device after every dispatch.
+
+    def __init__(self, bar: tqdm, epoch: int, steps: int) -> None:
         super().__init__()
         self.bar = bar
-        self.steps_before = steps_before
+        self.epoch = epoch
+        self.steps = steps
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self.bar.update(max(0, self.steps_before + batch + 1 - self.bar.n))
+        done = self.epoch * self.steps + min(batch + 1, self.steps)
+        self.bar.update(max(0, done - self.bar.n))

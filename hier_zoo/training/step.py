@@ -25,7 +25,8 @@ ATTENTION = "__attention__"
 class Plan:
     """Everything but the model that decides what is compiled.
 
-    `start` names the layer whose output the step is fed, or is None for images.
+    `start` names the layer whose output the step is fed, or is None for images. `resident` is the
+    shape and dtype of all the training inputs, if the step holds them and is fed their row numbers.
     """
 
     recipe: Recipe
@@ -34,6 +35,7 @@ class Plan:
     jit_compile: bool
     steps_per_execution: int
     devices: int
+    resident: tuple[tuple[int, ...], str] | None
 
 
 class RateTable(keras.optimizers.schedules.LearningRateSchedule):
@@ -81,11 +83,12 @@ class Step(keras.Model):
         self.image_losses = model.image_losses
         self.level_loss = model.default_loss(plan.recipe.label_smoothing)
         self.hierarchical_metrics = HierarchicalMetrics(model.taxonomy)
-        self.built = True
+        self.resident: keras.Variable = None
 
     def call(self, batch: dict[str, Tensor], training: bool = True) -> dict[str, Any]:
         recipe, slots, weights = self.plan.recipe, batch["slots"], batch["weights"]
-        inputs = augmentation.distort(ops.cast(batch["inputs"], "float32"), batch["draws"], recipe)
+        inputs = ops.take(self.resident, batch["inputs"], axis=0) if self.plan.resident else batch["inputs"]
+        inputs = augmentation.distort(ops.cast(inputs, "float32"), batch["draws"], recipe)
         level_targets = targets.one_hot(self.taxonomy, slots)
         if recipe.mixup:
             share = batch["draws"][:, augmentation.SHARE]
@@ -134,6 +137,9 @@ class Step(keras.Model):
 
     def prepare(self) -> "Step":
         plan, recipe = self.plan, self.plan.recipe
+        if plan.resident:
+            shape, dtype = plan.resident
+            self.resident = self.add_weight(shape=shape, initializer="zeros", dtype=dtype, trainable=False)
         common = {
             "learning_rate": RateTable(recipe.learning_rates(plan.steps_per_epoch)),
             "weight_decay": recipe.weight_decay or None,
@@ -144,6 +150,7 @@ class Step(keras.Model):
             optimizer = Adam(**common)
         if any(layer.compute_dtype == "float16" for layer in self.network.layers):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        self.built = True
         self.compile(optimizer, jit_compile=plan.jit_compile, steps_per_execution=plan.steps_per_execution)
         if plan.jit_compile and not self.jit_compile:
             raise InputError("This model has a layer that XLA cannot compile. Pass jit_compile=False.")
@@ -153,7 +160,8 @@ class Step(keras.Model):
     @property
     def model_state(self) -> list[keras.Variable]:
         """The weights and the dropout seeds."""
-        return [*self.trainable_variables, *self.non_trainable_variables]
+        variables = [*self.trainable_variables, *self.non_trainable_variables]
+        return [variable for variable in variables if variable is not self.resident]
 
 
 def values_of(variables: Sequence[keras.Variable]) -> list[np.ndarray]:

@@ -12,7 +12,7 @@ from typing import Any
 import keras
 import pandas as pd
 
-from hier_zoo import hardware, runs, saving
+from hier_zoo import runs, saving
 from hier_zoo.backbones.factory import FROZEN_FEATURES
 from hier_zoo.calibration import fit_calibration
 from hier_zoo.data import Dataset, load_dataset
@@ -24,14 +24,12 @@ from hier_zoo.model import HierarchicalModel
 from hier_zoo.models import build
 from hier_zoo.recipes import Recipe
 from hier_zoo.runs import HeldOut, Run
-from hier_zoo.training import frozen, setup
+from hier_zoo.training import feeding, frozen, setup
 from hier_zoo.training.compilation import trainer_for
 from hier_zoo.training.devices import check as check_devices
 from hier_zoo.training.devices import uses_xla
 from hier_zoo.training.loop import History, Loop
 from hier_zoo.training.step import Plan
-
-MOST_STEPS_PER_DISPATCH = 32
 
 
 def train(
@@ -120,10 +118,10 @@ def _fit(run: Run, data: Dataset, recipe: Recipe, architecture: Any, verbose: bo
     features = frozen.FeatureCache(model, verbose).of if start else lambda split: split
     inputs = {part: features(split) for part, split in splits.items() if split is not None}
     steps = math.ceil(len(data.train) / recipe.batch_size)
-    xla = run.environment["xla"]
-    plan = Plan(
-        recipe, steps, start, xla, _steps_per_dispatch(steps) if xla else 1, run.environment["devices"]
-    )
+    xla, devices = run.environment["xla"], run.environment["devices"]
+    resident = feeding.resident_inputs(inputs["train"], devices)
+    dispatch = feeding.steps_per_dispatch(steps, bool(resident)) if xla else 1
+    plan = Plan(recipe, steps, start, xla, dispatch, devices, resident)
 
     def record(history: History) -> None:
         run.history = pd.DataFrame(history)
@@ -157,12 +155,6 @@ def _bookkeeping(model: HierarchicalModel) -> int:
     return model.taxonomy.depth + sum(
         len(layer.weights) for layer in model.layers if isinstance(layer, Pixels)
     )
-
-
-def _steps_per_dispatch(steps: int) -> int:
-    """Many on a GPU, where feeding dominates; a divisor of the epoch, so that one loop is compiled."""
-    most = MOST_STEPS_PER_DISPATCH if hardware.has_gpu() else 1
-    return max(count for count in range(1, most + 1) if steps % count == 0)
 
 
 def _store(run: Run, folder: Path, data: Dataset, keep_model: bool) -> None:

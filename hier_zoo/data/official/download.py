@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from hier_zoo.data.official.layouts import Part
-from hier_zoo.data.store import cache_folder
-from hier_zoo.files import replacing
+from hier_zoo.files import cache_folder, replacing
 
 TIMEOUT_SECONDS = 4
 

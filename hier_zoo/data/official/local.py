@@ -14,8 +14,8 @@ from filelock import FileLock
 
 from hier_zoo.data.images import SYSTEM_FOLDERS
 from hier_zoo.data.pixels import digest
-from hier_zoo.data.store import cache_folder
 from hier_zoo.errors import InputError
+from hier_zoo.files import cache_folder
 
 SEARCH_DEPTH = 4
 MAX_UNPACKED_BYTES = 200 * 10**9
