@@ -1,4 +1,4 @@
-"""Times one side of one case. Each side gets a process of its own, so that its peak memory is its own."""
+"""Times one side of one case of the training step."""
 
 import math
 import resource
@@ -25,6 +25,11 @@ class Case:
     side: int
     backbone: str | None  # None stands for the head alone, on EfficientNetB7's 2×2×2560 map.
 
+    @property
+    def steps(self):
+        """In an epoch. On a CPU, BA-CNN's plain step takes many seconds."""
+        return 192 if hardware.has_gpu() else 2 if self.model == "ba_cnn" else 6
+
     def build(self, dtype):
         backbone = self.backbone or keras.Sequential(
             [
@@ -38,7 +43,7 @@ class Case:
         return hier_zoo.build(self.model, hier_zoo.Taxonomy.builtin(self.taxonomy), **options)
 
     def examples(self, taxonomy):
-        generator, count = np.random.default_rng(0), self.batch * steps_per_epoch()
+        generator, count = np.random.default_rng(0), self.batch * self.steps
         images = generator.integers(0, 256, (count, self.side, self.side, 3), np.uint8)
         return images, generator.integers(0, taxonomy.num_leaves, count)
 
@@ -51,19 +56,32 @@ CASES = {
 }
 
 
-def steps_per_epoch():
-    return 192 if hardware.has_gpu() else 2
+def machine():
+    found = {"hardware": hardware.describe(), "backend": keras.backend.backend(), "gpu": hardware.has_gpu()}
+    return found | {"dtype": hardware.fastest_dtype(), "models": hier_zoo.list_models()}
 
 
-def ours(case, dtype):
+def start_seconds(name, seed):
+    """What a run takes beyond its steps, from the call of `train`: building, tracing and compiling."""
+    case, taxonomy = CASES[name], hier_zoo.Taxonomy.builtin(CASES[name].taxonomy)
+    data = hier_zoo.Dataset.from_arrays(*case.examples(taxonomy), taxonomy)
+    options = {"backbone": case.backbone, "batch_size": case.batch, "validation": 0, "seed": seed}
+    began = time.perf_counter()
+    run = hier_zoo.train(case.model, data, epochs=2, jit_compile=True, verbose=False, **options)
+    return time.perf_counter() - began - 2 * run.history["seconds"].iloc[-1]
+
+
+def ours(name, dtype):
     """What `hier_zoo.train` runs under the paper's recipe, data and augmentation included."""
+    case = CASES[name]
     model = case.build(dtype)
     data = hier_zoo.Dataset.from_arrays(*case.examples(model.taxonomy), model.taxonomy)
     run = hier_zoo.train(model, data, "paper", epochs=EPOCHS, batch_size=case.batch, verbose=False)
-    return summary(run.history["seconds"].tolist()) | {"floor_ms": floor_ms(model, case.batch)}
+    return summary(case, run.history["seconds"].tolist()) | {"floor_ms": floor_ms(model, case.batch)}
 
 
-def theirs(case, jit_compile):
+def theirs(name, jit_compile):
+    case = CASES[name]
     model = case.build("float32")
     copy, (images, leaves) = plain.plain_copy(model), case.examples(model.taxonomy)
     difference = plain.disagreement(model, copy, images[:1])
@@ -94,13 +112,13 @@ def theirs(case, jit_compile):
     marks = [time.perf_counter()]
     timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: marks.append(time.perf_counter()))
     copy.fit(inputs, targets, case.batch, EPOCHS, verbose=0, callbacks=[timer])
-    return summary(np.diff(marks).tolist())
+    return summary(case, np.diff(marks).tolist())
 
 
-def summary(epoch_seconds):
+def summary(case, epoch_seconds):
     usual = statistics.median(epoch_seconds[1:])
     return {
-        "ms": 1000 * usual / steps_per_epoch(),
+        "ms": 1000 * usual / case.steps,
         "compile_s": max(0, epoch_seconds[0] - usual),
         "peak_gib": peak_gib(),
     }
