@@ -8,6 +8,8 @@ import platform
 from importlib import import_module
 from typing import Any
 
+from hier_zoo.errors import naming_missing_backend
+
 __version__ = "0.1.0"
 
 # TensorFlow turns oneDNN on only for the newest processors; it also speeds up convolutions on AVX2.
@@ -35,16 +37,16 @@ _HOMES = {
     "export": "serving",
     "compare": "studies",
 }
-_MODULES = ("callbacks", "figures", "layers", "losses", "metrics", "studies")
+_MODULES = ("callbacks", "figures", "layers", "losses", "metrics", "objectives", "studies")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"hier_zoo.{name}")
-    if name not in _HOMES:
+    if name not in (*_HOMES, *_MODULES):
         raise AttributeError(f"module 'hier_zoo' has no attribute {name!r}")
-    return getattr(import_module(f"hier_zoo.{_HOMES[name]}"), name)
+    with naming_missing_backend():
+        home = import_module(f"hier_zoo.{_HOMES.get(name, name)}")
+    return home if name in _MODULES else getattr(home, name)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """Confidence that means what it says: a scale per level, and the threshold for each precision."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -15,6 +16,9 @@ from hier_zoo.taxonomy import Taxonomy
 # One scale per level needs few images, so the fit takes a sample of about this many (image, leaf) pairs.
 FIT_CELLS = 5_000_000
 FEWEST_FIT_IMAGES = 500
+# Among a few confident answers, some run of right ones turns up by chance.
+FEWEST_ANSWERS = 20
+FEW_IMAGES = 50
 # The precisions at which the curve is stored.
 PRECISION_GRID = np.concatenate([np.arange(0, 900, 10), np.arange(900, 1000)]) / 1000
 
@@ -34,6 +38,10 @@ class Calibration:
     thresholds: tuple[float, ...]
     images: int
 
+    @property
+    def is_rough(self) -> bool:
+        return self.images < FEW_IMAGES
+
     def threshold(self, precision: float) -> float:
         """The probability below which to back off, so that a share `precision` of the answers is right."""
         if not isinstance(precision, Real) or not 0 < precision <= 1:
@@ -43,6 +51,11 @@ class Calibration:
                 f"A precision of {precision:g} is out of reach: the most that this model's {self.images:,} "
                 f"validation images support is {np.floor(self.precisions[-1] * 1000) / 1000:g}. "
                 "Ask for that or less, or train with more images."
+            )
+        if self.is_rough:
+            warnings.warn(
+                f"With only {self.images} validation images, the precision on new ones may be far lower.",
+                stacklevel=2,
             )
         return self.thresholds[np.searchsorted(self.precisions, precision)]
 
@@ -160,6 +173,7 @@ def _precision_curve(reach: np.ndarray, credit: np.ndarray) -> tuple[np.ndarray,
     right = np.clip(at_or_above(credit), 0, answers)
     spread = np.sqrt(right * (1 - right / np.maximum(answers, 1)) + 0.25)
     precisions = (right + 0.5 - spread) / (answers + 1)
+    precisions[answers < min(FEWEST_ANSWERS, answers.max())] = 0
     best_so_far = np.maximum.accumulate(precisions)
     kept = np.unique(np.searchsorted(best_so_far, np.minimum([*PRECISION_GRID, 1], best_so_far[-1])))
     thresholds[0] = 0

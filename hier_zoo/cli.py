@@ -1,17 +1,20 @@
 """The `hier-zoo` command. Each subcommand is a thin call of the library, imported when it runs."""
 
 import ast
+import errno
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
 import hier_zoo
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, naming_missing_backend
 
 Command = Callable[..., None]
 FEW_IMAGES_PER_CLASS = 100
@@ -27,6 +30,13 @@ class Commands(click.Group):
         except InputError as error:
             click.echo(f"Error: {error}", err=True)
             context.exit(2)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            click.echo(
+                f"Error: could not write {error.filename or 'the output'}: {error.strerror}.", err=True
+            )
+            context.exit(2)
         except KeyboardInterrupt:
             click.echo("\nInterrupted. Repeat the command to continue from what was saved.", err=True)
             context.exit(130)
@@ -39,7 +49,8 @@ def start_keras() -> None:
     with open(os.devnull, "w") as void:  # noqa: PTH123
         os.dup2(void.fileno(), 2)
     try:
-        import keras  # noqa: F401
+        with naming_missing_backend():
+            import keras  # noqa: F401
     finally:
         os.dup2(kept, 2)
         os.close(kept)
@@ -77,6 +88,28 @@ def assignments(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
     return parsed
 
 
+def check_answer_file(path: Path) -> None:
+    """Earlier answers may be replaced, but not labels, nor answers with columns or sheets added."""
+    import pandas as pd
+
+    if (suffix := path.suffix.lower()) not in (".csv", ".tsv", ".txt", ".xlsx"):
+        raise InputError(f"--out must end in .csv, .tsv or .xlsx, not be {str(path)!r}.")
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(Exception):  # What pandas cannot read is not ours.
+        if suffix == ".xlsx":
+            [earlier] = pd.read_excel(path, None, nrows=0).values()
+        else:
+            earlier = pd.read_csv(path, sep="\t" if suffix == ".tsv" else ",", nrows=0, encoding="utf-8-sig")
+        first, *middle, last = (heading.rstrip("_") for heading in earlier)
+        levels = sum(heading.endswith("_confidence") for heading in middle)
+        if (first, last) == ("file", "error") and len(middle) - ("rank" in middle) <= 2 * levels > 0:
+            return
+    raise InputError(
+        f"{path} holds something other than earlier answers. Delete it, or choose another --out."
+    )
+
+
 taxonomy_options = options(
     click.option("--levels", callback=comma_separated, help="The level columns, coarsest first: a,b,c."),
     click.option("--on-conflict", help="For a name under two parents: majority, separate, several_parents."),
@@ -99,8 +132,19 @@ decoding_options = options(
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(hier_zoo.__version__)
-def main() -> None:
+@click.option(
+    "--import",
+    "own_files",
+    multiple=True,
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A Python file that registers your own models and layers.",
+)
+def main(own_files: tuple[Path, ...]) -> None:
     """Classify images into a taxonomy."""
+    for file in own_files:
+        start_keras()
+        sys.path.insert(0, str(file.absolute().parent))
+        import_module(file.stem)
 
 
 @main.command()
@@ -152,6 +196,11 @@ def evaluate(run: str, data: str, split: str | None, method: str, precision: flo
 
     model = hier_zoo.load(run)
     dataset = dataset_for(model, data, **given(loading))
+    if split in ("test", "validation") and not (dataset.test or dataset.validation):
+        raise InputError(
+            f"{data} has no {split} split of its own. Leave --split out to score all of it; the scores on "
+            "the images that training held out are in the run's report.html."
+        )
     split = split or next(part for part in ("test", "validation", "train") if getattr(dataset, part))
     metrics = hier_zoo.evaluate(model, dataset, split, **given({"method": method, "precision": precision}))
     which = (
@@ -171,12 +220,11 @@ def evaluate(run: str, data: str, split: str | None, method: str, precision: flo
 @decoding_options
 def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any) -> None:
     """Name the classes of image files, or of all images in folders."""
+    if out:
+        check_answer_file(Path(out))
     start_keras()
     from hier_zoo.prediction import predict_stream
     from hier_zoo.sheets import write_sheet
-
-    if out and Path(out).suffix.lower() not in (".csv", ".tsv", ".txt", ".xlsx"):
-        raise InputError(f"--out must end in .csv, .tsv or .xlsx, not be {out!r}.")
 
     def frames() -> Iterator[Any]:
         for frame in predict_stream(run, images, **given(decoding)):

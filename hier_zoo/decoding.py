@@ -209,7 +209,11 @@ class PathScores:
         """The slots and probabilities of the `k` best paths, or of all if there are fewer. NumPy only."""
         if not isinstance(k, int | np.integer) or k < 1:
             raise InputError(f"The number of paths must be a whole number, at least 1, not {k!r}.")
-        order = np.argsort(-self.totals.T, axis=1, kind="stable")[:, :k]
+        costs, k = np.ascontiguousarray(-self.totals.T), min(k, len(self.candidates))
+        # Only the paths that reach the k-th best total are sorted. Ties go to the lower leaf id.
+        rows, paths = np.nonzero(costs <= np.partition(costs, k - 1, axis=1)[:, k - 1 : k])
+        ranked = paths[np.lexsort((costs[rows, paths], rows))]
+        order = ranked[np.searchsorted(rows, np.arange(len(costs)))[:, None] + np.arange(k)]
         return self.candidates[order], np.take_along_axis(self.path_probabilities.T, order, axis=1)
 
     def _along_paths(self, tables: Sequence[Array]) -> Array:

@@ -1,11 +1,25 @@
 """The one error that a user's input can cause, and the wording its messages share."""
 
 import difflib
-from collections.abc import Collection, Iterable, Sequence
+import re
+import shlex
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class InputError(ValueError):
     """A file, label, option or array that cannot be used. The message names it and the fix."""
+
+
+@contextmanager
+def naming_missing_backend() -> Iterator[None]:
+    """Keras imports its backend as it is imported itself."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name not in ("jax", "jaxlib"):
+            raise
+        raise InputError('The JAX backend needs the extra: pip install "hier_zoo[jax]"') from error
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
@@ -19,6 +33,16 @@ def listed(items: Sequence[object], most: int = 20, separator: str = ", ") -> st
     """The first `most` items, and how many more there are."""
     rest = f"{separator}and {len(items) - most:,} more" if len(items) > most else ""
     return separator.join(map(str, items[:most])) + rest
+
+
+def option(name: str, value: str | Sequence[str | int] | None = None) -> str:
+    """An option as Python and the command spell it."""
+    flag = f"--{name.replace('_', '-')}"
+    if value is None:
+        return f"{name}= ({flag})"
+    typed = value if isinstance(value, str) else ",".join(map(str, value))
+    shown = typed if re.fullmatch(r"[\w,.-]+", typed) else shlex.quote(typed)
+    return f"{name}={value if isinstance(value, str) else list(value)!r} / {flag} {shown}"
 
 
 def require_known(kind: str, name: object, known: Collection[str]) -> None:

@@ -185,6 +185,8 @@ def tsne(run: Any, images: Any, labels: Any, most_images: int = 1000) -> Figure:
 
 
 def _opened(run: Any) -> Run:
+    if isinstance(run, list | tuple):
+        raise InputError("This figure takes one run, not a list. Draw one for each.")
     return Run.open(run) if isinstance(run, str | os.PathLike) else run
 
 

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import warnings
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from hier_zoo import compilation_cache
 from hier_zoo.errors import InputError
 
 GIB = 2**30
+NVIDIA_DRIVER = Path("/dev/nvidiactl")
 # A weight, its gradient, two optimiser slots and one temporary, in float32.
 TRAINING_BYTES_PER_WEIGHT = 20
 
@@ -38,6 +40,13 @@ def _number(text: str) -> float:
 
 def has_gpu() -> bool:
     return bool(gpus())
+
+
+def warn_of_unused_gpu() -> None:
+    """Without CUDA's libraries, both backends fall back to the CPU."""
+    if NVIDIA_DRIVER.exists() and not has_gpu() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        extra = "jax[cuda12]" if keras.backend.backend() == "jax" else "hier_zoo[gpu]"
+        warnings.warn(f'Training on the CPU. To use the NVIDIA GPU: pip install "{extra}"', stacklevel=3)
 
 
 @cache

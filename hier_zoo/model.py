@@ -1,6 +1,7 @@
 """The Keras model class that every builder returns."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -14,6 +15,7 @@ from hier_zoo.calibration import Calibration
 from hier_zoo.data.pixels import SelectedImages, checked_images
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
+from hier_zoo.inference import never_alone
 from hier_zoo.keras_metrics import HierarchicalMetrics
 from hier_zoo.layers.common import Tensor, serializable
 from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
@@ -55,6 +57,10 @@ class HierarchicalModel(keras.Model):
     ) -> None:
         super().__init__(*args, **kwargs)
         require_known("score_kind", score_kind, ("logits", "lengths"))
+        if not isinstance(objective, Objective | None):
+            raise InputError(
+                f"objective must be an instance of an Objective, as in MyLoss(), not {objective!r}."
+            )
         self.taxonomy = taxonomy
         self.score_kind = score_kind
         self.flat = flat
@@ -88,7 +94,7 @@ class HierarchicalModel(keras.Model):
         """Raises unless `taxonomy` gives the same meaning to every output as the model's own."""
         if taxonomy == self.taxonomy:
             return
-        pairs = zip_longest(self.taxonomy.leaves, taxonomy.leaves, fillvalue=("nothing",))
+        pairs = zip_longest(self.taxonomy.leaves, taxonomy.leaves, fillvalue=("absent",))
         detail = next(
             (
                 f"leaf {leaf} is {' > '.join(own)} in the model and {' > '.join(other)} in the data"
@@ -98,7 +104,8 @@ class HierarchicalModel(keras.Model):
             f"its levels are {self.taxonomy.level_names}, with other names or class ids in the data",
         )
         raise InputError(
-            f"The model was built for another taxonomy: {detail}. Load the data with taxonomy=model.taxonomy."
+            f"The model was built for another taxonomy: {detail}. Load the data with "
+            "taxonomy=model.taxonomy, in that tree's names; to learn new classes, train a new model."
         )
 
     def default_loss(self, label_smoothing: float = 0.0) -> keras.Loss:
@@ -119,7 +126,8 @@ class HierarchicalModel(keras.Model):
         return level_weights.leaf_only(self.taxonomy.depth) if self.flat else np.ones(self.taxonomy.depth)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> dict[str, Tensor]:
-        return self._visible(super().call(inputs, training=training, mask=mask), training)
+        network = partial(super().call, training=training, mask=mask)
+        return self._visible(never_alone(network, inputs), training)
 
     def compute_output_spec(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Any:
         return self._visible(super().compute_output_spec(inputs), training)

@@ -112,9 +112,13 @@ class Run:
         return "\n".join([*lines, *([f"Saved in {self.folder}"] if self.folder else [])])
 
 
+def headline_names(taxonomy: Taxonomy) -> list[str]:
+    return [*(f"accuracy_{level}" for level in taxonomy.level_names), "exact_match", "consistency", "h_f1"]
+
+
 def headline(taxonomy: Taxonomy, metrics: Mapping[str, float]) -> str:
     """The main metrics, a line each."""
-    names = [*(f"accuracy_{level}" for level in taxonomy.level_names), "exact_match", "consistency", "h_f1"]
+    names = headline_names(taxonomy)
     return "\n".join(f"  {name:<{max(map(len, names))}}  {metrics[name]:.4f}" for name in names)
 
 
@@ -146,8 +150,13 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def claimed(folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy) -> Iterator[None]:
-    """Locks `folder` for the run with these settings. Refuses one that holds, or is running, another."""
+def claimed(
+    folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy, design: str | None = None
+) -> Iterator[None]:
+    """Locks `folder` for the run with these settings. Refuses one that holds, or is running, another.
+
+    `design` identifies the code of a model that is not the zoo's.
+    """
     lock = filelock.FileLock(folder / ".lock")
     try:
         lock.acquire(timeout=0)
@@ -156,7 +165,7 @@ def claimed(folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy) -> It
     except OSError as error:
         raise InputError(f"Cannot use {folder} as a run folder: {error.strerror}.") from error
     try:
-        _require_same_run(folder, settings, taxonomy)
+        _require_same_run(folder, settings, taxonomy, design)
         for leftover in filter(Path.is_file, folder.glob(f"{PARTIAL_PREFIX}*")):
             leftover.unlink()
         yield
@@ -164,10 +173,17 @@ def claimed(folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy) -> It
         lock.release()
 
 
-def _require_same_run(folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy) -> None:
+def _require_same_run(
+    folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy, design: str | None
+) -> None:
     if (folder / RECORD).exists():
         record = read_record(folder)
-        differences = list(_differences(record["settings"], settings))
+        stored = record["settings"]
+        differences = list(_differences({**stored, "data": None}, {**settings, "data": None}))
+        if stored["data"] != settings["data"]:
+            differences.insert(0, "the images, their labels, their splits or the dataset's name differ")
+        if not differences and record["environment"].get("design", design) != design:
+            differences.append("the model's layers or code have changed")
         if Taxonomy.from_dict(record["taxonomy"]) != taxonomy:
             differences.insert(0, "the taxonomy differs")
         if differences:

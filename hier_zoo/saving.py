@@ -1,7 +1,9 @@
 """Saving and loading models."""
 
+import re
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import keras
 
@@ -19,8 +21,11 @@ def save(model: HierarchicalModel, path: PathLike) -> None:
         model.save(scratch)
 
 
-def load(path: PathLike) -> HierarchicalModel:
-    """Loads the model of a run folder, or a `.keras` file. Nothing is unpickled or downloaded."""
+def load(path: PathLike, custom_objects: Any = None, safe_mode: bool = True) -> HierarchicalModel:
+    """Loads the model of a run folder, or a `.keras` file. Nothing is unpickled or downloaded.
+
+    `custom_objects` and `safe_mode` are Keras' own, for models with unregistered or `Lambda` layers.
+    """
     path = Path(path)
     if (path / "saved_model.pb").exists():
         raise InputError(f"{path} is a SavedModel: use tf.saved_model.load, or pass the run folder.")
@@ -36,14 +41,24 @@ def load(path: PathLike) -> HierarchicalModel:
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole .keras file. If it was cut short, copy it again.")
     try:
-        model = keras.saving.load_model(path)
+        model = keras.saving.load_model(path, custom_objects, safe_mode=safe_mode)
     except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
-        # Keras wraps the cause in a message that quotes the model's whole configuration.
-        cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object config")[0]
-        raise InputError(f"Could not load {path}: {cause[:500]}") from error
+        raise InputError(f"Could not load {path}: {cause_of(error)}") from error
     if not isinstance(model, HierarchicalModel):
         raise InputError(f"{path} holds a Keras model that hier_zoo did not build.")
     return model
+
+
+def cause_of(error: Exception) -> str:
+    """Keras wraps the cause of a failed load in a message that quotes the model's whole configuration."""
+    cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object config")[0]
+    if missing := re.search(r"Could not locate (?:class|function) '(\w+)'", cause):
+        return (
+            f"it needs your {missing[1]}. Import its file first (hier-zoo --import FILE.py). If it was saved "
+            "without @keras.saving.register_keras_serializable, pass "
+            f"custom_objects={{{missing[1]!r}: {missing[1]}}} to hier_zoo.load."
+        )
+    return cause[:500]
 
 
 def as_model(model: ModelLike) -> HierarchicalModel:

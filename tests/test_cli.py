@@ -1,13 +1,24 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from PIL import Image
 from small_models import RAGGED, examples, run_python
 
 import hier_zoo
+from hier_zoo import hardware
 from hier_zoo.cli import main
-from hier_zoo.sheets import read_sheet
+from hier_zoo.sheets import read_sheet, write_sheet
+
+PROGRAM = [sys.executable, "-m", "hier_zoo"]
 
 
 def command(*arguments, status=0):
@@ -74,9 +85,60 @@ def test_mistakes_get_a_message_and_status_2(arguments, message, tmp_path, monke
     assert message in command(*arguments, status=2)
 
 
-def test_ctrl_c_says_how_to_continue(monkeypatch):
-    def interrupted(*_, **__):
-        raise KeyboardInterrupt
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
+def test_predict_replaces_only_earlier_answers(suffix, tmp_path):
+    answers = pd.DataFrame(
+        [["a.jpg", 1, "x", 0.5, ""]], columns=["file", "rank", "a, b", "a, b_confidence", "error"]
+    )
+    out = tmp_path / f"out.{suffix}"
+    write_sheet(out, [answers])
+    assert "no run folder" in command("predict", "nowhere", "a.jpg", "--out", out, status=2)
+    checked = answers.assign(checked="yes")
+    for precious in (answers[["file", "a, b"]], checked, checked[["file", "checked", *answers.columns[1:]]]):
+        write_sheet(out, [precious])
+        assert "other than earlier answers" in command("predict", "run", "a.jpg", "--out", out, status=2)
 
-    monkeypatch.setattr("hier_zoo.data.load_dataset", interrupted)
-    assert "Repeat the command" in command("train", "photos", "--out", "run", status=130)
+
+def test_a_full_disk_under_standard_output_is_named():
+    if not Path("/dev/full").exists():
+        pytest.skip("Only Linux has /dev/full.")
+    with Path("/dev/full").open("w") as full:
+        result = subprocess.run(
+            [*PROGRAM, "taxonomy", "cifar10"], stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert result.returncode and "No space left" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("use", ["hier_zoo.build", "hier_zoo.cli.start_keras()"])
+def test_a_missing_backend_names_its_extra(use):
+    code = f"import sys; sys.modules['jax'] = None; import hier_zoo.cli; {use}"
+    environment = os.environ | {"KERAS_BACKEND": "jax"}
+    result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
+    assert result.stderr.strip().endswith('pip install "hier_zoo[jax]"')
+
+
+def test_a_gpu_that_the_backend_cannot_use_names_the_extra(monkeypatch, tmp_path):
+    monkeypatch.setattr(hardware, "NVIDIA_DRIVER", tmp_path)
+    monkeypatch.setattr(hardware, "gpus", list)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with pytest.warns(match=r"hier_zoo\[gpu\]"):
+        hardware.warn_of_unused_gpu()
+
+
+@pytest.mark.slow
+def test_ctrl_c_says_how_to_continue_and_the_run_then_does(tmp_path):
+    small = ["--backbone", "base_b", "--set", "width=0.06", "--epochs", "4"]
+    arguments = ["train", "fashion_mnist_sample", "--out", str(tmp_path), *small]
+    # A shell's background jobs, such as CI, start with the signal ignored.
+    start = "import signal, hier_zoo.cli; signal.signal(2, signal.default_int_handler); hier_zoo.cli.main()"
+    with subprocess.Popen(
+        [sys.executable, "-c", start, *arguments], stderr=subprocess.PIPE, text=True
+    ) as process:
+        while process.poll() is None and not (tmp_path / "checkpoint.npz").exists():
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        said = process.stderr.read()
+    assert process.returncode == 130 and "Repeat the command" in said and "Traceback" not in said
+    first_epoch = pd.read_csv(tmp_path / "history.csv").iloc[0]
+    assert "4 epochs" in command(*arguments)
+    assert pd.read_csv(tmp_path / "history.csv").iloc[0].tolist() == pytest.approx(first_epoch.tolist())

@@ -101,7 +101,8 @@ def encoded(mode, format, orientation=1, little_endian=False):
 FILES = [encoded("RGB", "JPEG", orientation, orientation % 2) for orientation in range(1, 9)]
 FILES += [encoded(mode, "JPEG") for mode in ("L", "CMYK")]
 FILES += [encoded(mode, "PNG", 6) for mode in ("RGB", "RGBA", "L", "LA", "P")]
-FILES += [encoded("RGB", "WEBP", 8), encoded("RGBA", "WEBP"), encoded("RGB", "BMP"), encoded("RGB", "GIF")]
+FILES += [encoded("RGB", "WEBP", 8), encoded("RGBA", "WEBP"), encoded("RGB", "GIF")]
+FILES += [encoded(mode, "BMP") for mode in ("RGB", "RGBA", "L", "P")]
 
 
 @pytest.mark.parametrize("shape", [(16, 24, 3), (20, 12, 1)])
@@ -125,6 +126,22 @@ def test_the_saved_model_takes_files(model, served):
     )
 
 
+def test_brief_answers_are_those_of_predict(model, served):
+    expected = hier_zoo.predict(model, IMAGES)
+    files = [io.BytesIO() for _ in IMAGES]
+    for image, file in zip(IMAGES, files, strict=True):
+        Image.fromarray(image).save(file, "PNG")
+    from_files = serve(served, "answers_from_files", files=[file.getvalue() for file in files])
+    for outputs in (serve(served, "answers", images=IMAGES), from_files):
+        assert len(outputs) == 3 * len(LEVELS)
+        ids = RAGGED.encode(expected[LEVELS])
+        for level, column in zip(LEVELS, ids.T, strict=True):
+            assert outputs[f"{level}_name"] == expected[level].tolist()
+            assert outputs[f"{level}_id"].tolist() == column.tolist()
+            confidence = f"{level}_confidence"
+            np.testing.assert_allclose(outputs[confidence], expected[confidence].fillna(0), atol=1e-4)
+
+
 def test_one_bad_file_costs_one_row(model, tmp_path):
     for number, image in enumerate(IMAGES):
         Image.fromarray(image).save(tmp_path / f"{number}.png")
@@ -140,5 +157,9 @@ def test_export_replaces_only_a_saved_model(model, served, tmp_path):
     with pytest.raises(InputError, match="holds more than a SavedModel"):
         hier_zoo.export(model, tmp_path)
     assert [file.name for file in tmp_path.iterdir()] == ["notes.txt"]
+    (served / "assets.extra").mkdir()
+    (served / "assets.extra" / "warmup").write_text("mine")
+    (served.parent / ".partial-99999999-abc-served" / "new").mkdir(parents=True)
     model.export(served)
+    assert (served / "assets.extra" / "warmup").read_text() == "mine"
     assert [file.name for file in served.parent.iterdir()] == ["served"]

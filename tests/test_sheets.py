@@ -110,7 +110,7 @@ def test_workbook_sheets_merges_and_numbers(tmp_path):
 )
 def test_limits(tmp_path, monkeypatch, limit, suffix):
     write_sheet(file := tmp_path / f"a.{suffix}", [pd.DataFrame(CELLS)])
-    monkeypatch.setattr(sheets, f"MAX_{limit}", 10)
+    monkeypatch.setattr(sheets.grid if limit == "CELLS" else sheets.reading, f"MAX_{limit}", 10)
     with pytest.raises(InputError, match="limit"):
         read_sheet(file)
 

@@ -5,6 +5,7 @@ import numpy as np
 import official_layouts as layouts
 import pandas as pd
 import pytest
+from scipy.stats import wilcoxon
 
 import hier_zoo
 from hier_zoo.errors import InputError
@@ -201,3 +202,7 @@ def test_compare_shares_split_backbone_and_budget(tmp_path):
     assert pd.read_csv(tmp_path / "comparison.csv")["exact_match_gain"][1] == pytest.approx(
         scores[1] - scores[0]
     )
+    per_seed = pd.read_csv(tmp_path / "runs.csv")["exact_match"].to_numpy()
+    assert per_seed.tolist() == pytest.approx([run.metrics["exact_match"] for run in runs])
+    assert table["exact_match_p"][1] == pytest.approx(wilcoxon(per_seed[2:], per_seed[:2]).pvalue)
+    assert f"{scores[1]:.4f}" in (tmp_path / "comparison.tex").read_text().partition(r"hd\_capsnet")[2]

@@ -99,7 +99,7 @@ def test_another_run_never_overwrites_a_folder(finished, tmp_path):
     for changes, message in [
         ({"epochs": 5}, "epochs is 4 there and 5 here"),
         ({"seed": 1}, "seed is 0"),
-        ({"data": other_pixels}, "train_fingerprint"),
+        ({"data": other_pixels}, "the images, their labels"),
     ]:
         with pytest.raises(InputError, match=message):
             train(finished.folder, **changes)
@@ -114,7 +114,6 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         train(tmp_path)
 
 
-@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_run_then_finishes(finished, tmp_path, monkeypatch):
     def full(self, path):
         Path(path).write_text("part")
@@ -152,6 +151,7 @@ def test_damaged_or_foreign_models_are_named(finished, tmp_path):
     ("changes", "message"),
     [
         ({"epoch": 3}, "Did you mean 'epochs'"),
+        ({"recipe": hier_zoo.Recipe(options={"widht": 1})}, "Did you mean 'width'"),
         ({"recipe": "best"}, "Unknown recipe"),
         ({"input_shape": (8, 8, 3)}, "the images are"),
         ({"data": examples()}, "must be a Dataset"),

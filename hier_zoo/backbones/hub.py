@@ -20,6 +20,8 @@ REPOSITORIES = {
     "dinov2_small": "facebook/dinov2-small",
 }
 NAMES = tuple(REPOSITORIES)
+# Unlike convolutions, transformers gain from it on a CPU too.
+FASTER_WITH_XLA = ("dinov2_small",)
 CONFIG = "config.json"
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from hier_zoo.data.images import walk_images
-from hier_zoo.data.listing import SPLIT_WORDS, TRAIN, Listing, option, warn
+from hier_zoo.data.listing import SPLIT_WORDS, TRAIN, Listing, warn
 from hier_zoo.data.matching import Label, Matcher
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, option
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.labels import NamePath, loose
 

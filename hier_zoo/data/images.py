@@ -10,15 +10,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
+from numbers import Integral
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, option
 from hier_zoo.files import PathLike
 
+MAX_SIDE = 4096
 MAX_PIXELS = 250_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "JPEG2000", "PPM")
 READABLE_SUFFIXES = frozenset(
@@ -64,6 +66,19 @@ class UnreadableImage(InputError):
 
     def __str__(self) -> str:
         return f"Cannot read {self.name}: {self.reason}."
+
+
+def image_shape(image_size: Any) -> tuple[int, int, int]:
+    """`(height, width, channels)` from a side, a pair or a triple."""
+    sizes = list(image_size) if isinstance(image_size, tuple | list) else [image_size] * 2
+    shape = [*sizes, 3] if len(sizes) == 2 else sizes
+    valid = all(isinstance(size, Integral) and 1 <= int(size) <= MAX_SIDE for size in shape)
+    if not valid or shape[2:] not in ([1], [3]):
+        raise InputError(
+            f"{option('image_size')} must be a side from 1 to {MAX_SIDE}, (height, width), or "
+            f"(height, width, channels) with 1 or 3 channels, not {image_size!r}."
+        )
+    return int(shape[0]), int(shape[1]), int(shape[2])
 
 
 def suffix_of(file: PathLike) -> str:

@@ -28,11 +28,6 @@ class Listing:
     groups: np.ndarray | None = None
 
 
-def option(name: str) -> str:
-    """An option as Python and the command spell it."""
-    return f"{name}= (--{name.replace('_', '-')})"
-
-
 def warn(message: str, items: Sequence[object]) -> None:
     """Warns about the items, if there are any."""
     if len(items):

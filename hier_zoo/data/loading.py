@@ -9,23 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from hier_zoo.data import pixels, splits, store
 from hier_zoo.data.dataset import Dataset, Split
 from hier_zoo.data.folders import list_folder
-from hier_zoo.data.images import IMAGE_SUFFIXES, UnreadableImage, suffix_of, upright_size
-from hier_zoo.data.listing import TEST, TRAIN, VALIDATION, Listing, option, warn
+from hier_zoo.data.images import IMAGE_SUFFIXES, UnreadableImage, image_shape, suffix_of, upright_size
+from hier_zoo.data.listing import TEST, TRAIN, VALIDATION, Listing, warn
+from hier_zoo.data.official import NAMES, load_official
 from hier_zoo.data.table import list_table
-from hier_zoo.errors import InputError, nearest
+from hier_zoo.errors import InputError, nearest, option
 from hier_zoo.files import PathLike
-from hier_zoo.sheets import is_workbook
+from hier_zoo.sheets.reading import is_workbook
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.labels import PATH_SEPARATOR
 from hier_zoo.taxonomy.tree import BUILTIN
 
 DEFAULT_SIDE = 64
 DEFAULT_TEST = 0.2
-MAX_SIDE = 4096
 _SIZES_SAMPLED = 500
 
 
@@ -66,8 +67,6 @@ def load_dataset(
         skip_unreadable: Leave out the files that cannot be read, with a warning.
         seed: Picks the test images.
     """
-    from hier_zoo.data.official import NAMES, load_official
-
     columns = {
         "image_column": image_column,
         "label_column": label_column,
@@ -116,19 +115,6 @@ def load_dataset(
     whole, parts = _decoded(listing, location, shape, skip_unreadable)
     name = location.resolve().name if location.is_dir() else location.stem
     return _divided(name, listing.taxonomy, whole, parts, test, seed)
-
-
-def image_shape(image_size: Any) -> tuple[int, int, int]:
-    """`(height, width, channels)` from a side, a pair or a triple."""
-    sizes = list(image_size) if isinstance(image_size, tuple | list) else [image_size] * 2
-    shape = [*sizes, 3] if len(sizes) == 2 else sizes
-    valid = all(isinstance(size, Integral) and 1 <= int(size) <= MAX_SIDE for size in shape)
-    if not valid or shape[2:] not in ([1], [3]):
-        raise InputError(
-            f"{option('image_size')} must be a side from 1 to {MAX_SIDE}, (height, width), or "
-            f"(height, width, channels) with 1 or 3 channels, not {image_size!r}."
-        )
-    return int(shape[0]), int(shape[1]), int(shape[2])
 
 
 def _refuse(kind: str, **options: Any) -> None:
@@ -197,8 +183,17 @@ def _divided(
         warnings.warn(
             f"{name} has its own test split, which is used instead of test={fraction}.", stacklevel=3
         )
+    _warn_of_disputed_copies(whole)
     _warn_of_flaws(taxonomy, whole, parts != TRAIN)
     return Dataset(name, taxonomy, train, test, validation)
+
+
+def _warn_of_disputed_copies(whole: Split) -> None:
+    """A label that stops early disputes no other."""
+    if whole.groups is not None and whole.files is not None:
+        labels = pd.DataFrame(whole.labels).where(whole.labels >= 0)
+        disputed = labels.groupby(pixels.digests(whole.images)).transform("nunique").max(axis=1) > 1
+        warn("Photos that have a copy with another label", list(dict.fromkeys(whole.files[disputed])))
 
 
 def _warn_of_flaws(taxonomy: Taxonomy, whole: Split, held: np.ndarray) -> None:

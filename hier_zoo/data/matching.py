@@ -3,12 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
+import pandas as pd
 
 from hier_zoo.errors import InputError, listed, nearest
-from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.taxonomy import Taxonomy, scientific
 from hier_zoo.taxonomy.labels import PATH_SEPARATOR, NamePath, loose
+from hier_zoo.taxonomy.readers.headings import holds_species
 
 _NUMBER_PREFIX = re.compile(r"^(\d+|n\d{8})[\s._-]+(?=.)")
 # What a folder name cannot hold, and what people write in its place or leave out.
@@ -39,7 +42,17 @@ class Matcher:
         self._loose: dict[str, list[str]] = {}
         self._plain: dict[str, list[str]] = {}
         self._unnumbered: dict[str, list[str]] = {}
-        for name in self._nodes:
+        self._unauthored: dict[str, list[str]] = {}
+        self._genus_parents: dict[str, set[NamePath]] = {}
+        is_biology = any(
+            holds_species(pd.Series(names, name=level)) for level, names in taxonomy.classes.items()
+        )
+        for name, paths in self._nodes.items():
+            if is_biology:
+                self._unauthored.setdefault(_plain(scientific.without_authority(name)), []).append(name)
+            if " " in name:
+                genus = self._genus_parents.setdefault(loose(name.partition(" ")[0]), set())
+                genus.update(path[:-1] for path in paths)
             self._loose.setdefault(loose(name), []).append(name)
             self._plain.setdefault(_plain(name), []).append(name)
             self._unnumbered.setdefault(_plain(_NUMBER_PREFIX.sub("", name)), []).append(name)
@@ -52,8 +65,27 @@ class Matcher:
             self._loose.get(loose(name))
             or self._plain.get(_plain(name))
             or self._plain.get(_plain(_NUMBER_PREFIX.sub("", name)))
-            or self._unnumbered.get(_plain(name), [])
+            or self._unnumbered.get(_plain(name))
+            or self._unauthored.get(_plain(scientific.without_authority(name)), [])
         )
+
+    def steps(self, name: str) -> NamePath:
+        """`name`, or what a biologist means by it: a genus and an epithet, a coarser class, or nothing."""
+        if self.spellings(name):
+            return (name,)
+        if scientific.is_unidentified(name):
+            return ()
+        spaced = name.replace("_", " ")
+        if genus := scientific.sure_genus(spaced):
+            parents = self._genus_parents.get(loose(genus), set())
+            if self.spellings(genus) or (len(parents) == 1 and () not in parents):
+                return (genus,) if self.spellings(genus) else min(parents)[-1:]
+        binomial = tuple(scientific.without_authority(spaced).split())
+        children = self.nodes(binomial[-1]) if len(binomial) == 2 else []
+        is_path = any(
+            path[-1].islower() and _lies_under(path[-2:], [self.spellings(binomial[0])]) for path in children
+        )
+        return binomial if is_path else (name,)
 
     def nodes(self, name: str) -> list[NamePath]:
         return [path for spelling in self.spellings(name) for path in self._nodes[spelling]]
@@ -82,6 +114,9 @@ class Matcher:
         """Folders that name no class may stand above any class (2024/robin) or below a leaf (robin/2024)."""
         if not label.names or (label.names in self._paths and label.depth == len(label.names)):
             return [label.names]
+        names = tuple(name for name, _ in groupby(step for name in label.names for step in self.steps(name)))
+        if any(self.steps(name) != (name,) for name in label.names) and (names or not folders):
+            return self._candidates(Label(names, label.place), folders)
         known = [name for name in label.names if self.spellings(name)]
         unknown = [name for name in label.names if name not in known]
         if not known or (unknown and not folders):

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hier_zoo import sheets
 from hier_zoo.data.images import IMAGE_SUFFIXES, suffix_of
-from hier_zoo.data.listing import SPLIT_WORDS, TEST, TRAIN, Listing, option, warn
+from hier_zoo.data.listing import SPLIT_WORDS, TEST, TRAIN, Listing, warn
 from hier_zoo.data.locating import Locator
 from hier_zoo.data.matching import Label, Matcher
-from hier_zoo.errors import InputError, listed, require_known
+from hier_zoo.errors import InputError, listed, option, require_known
 from hier_zoo.files import PathLike
+from hier_zoo.sheets.reading import read_grid
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.labels import NamePath, loose
+from hier_zoo.taxonomy.readers import taxonomy_from_frame
 
 _IMAGE_HEADING = re.compile(r"(image|img|photo|picture|file)(s|id|name|file|path)?|path|id")
 _LABEL_HEADINGS = ("label", "labels", "class", "classname", "category")
@@ -74,7 +75,7 @@ def list_table(
 
 
 def _read(file: Path, sheet: str | None) -> pd.DataFrame:
-    grid = sheets.read_grid(file, sheet)
+    grid = read_grid(file, sheet)
     first = grid.header_row()
     return grid.table(first, header=not any(map(_names_image, grid.rows[first])))
 
@@ -168,8 +169,6 @@ def _own_taxonomy(
     frame: pd.DataFrame, file: Path, levels: Sequence[str] | None, on_conflict: str
 ) -> tuple[Taxonomy, np.ndarray]:
     """The tree that the table's own columns spell out, and each row's ids."""
-    from hier_zoo.taxonomy.readers import taxonomy_from_frame
-
     with_paths = [name for name in frame if _mostly(frame[name], lambda cell: " > " in cell)]
     if len(with_paths) == 1 and not levels:
         frame = frame[with_paths]
@@ -201,7 +200,8 @@ def _labels_in(taxonomy: Taxonomy, frame: pd.DataFrame, file: Path) -> np.ndarra
     columns: dict[str, float] = dict(named)
     if taxonomy.depth not in named.values():
         for name in frame.columns.difference(list(named), sort=False):
-            cells = [_names_in(cell, matcher)[-1] for cell in _sample(frame[name])]
+            last = (_names_in(cell, matcher)[-1] for cell in _sample(frame[name]))
+            cells = [step for cell in last for step in matcher.steps(cell)[-1:]]
             found = [len(nodes[-1]) for cell in cells if (nodes := matcher.nodes(cell))]
             if 2 * len(found) > len(cells):
                 columns[name] = float(np.mean(found))
@@ -229,8 +229,8 @@ def _labels_in(taxonomy: Taxonomy, frame: pd.DataFrame, file: Path) -> np.ndarra
     ids = matcher.encode(
         labels,
         f"These labels in {file} ({', '.join(ordered)}) name no single class of the taxonomy",
-        "Correct them or the taxonomy; write an ambiguous one as 'parent > class'. To read another column, "
-        f"use {option('label_column')}.",
+        "Correct them or the taxonomy; a label may also be a coarser class, or blank. Write an ambiguous one "
+        f"as 'parent > class'. To read another column, use {option('label_column')}.",
     )
     return ids[codes]
 

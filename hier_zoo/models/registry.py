@@ -47,6 +47,8 @@ def register(paper: str = "", family: str = "cnn") -> Callable[[Builder], Builde
     The builder takes a taxonomy and keyword options, and returns a `HierarchicalModel`. Its `family`,
     "cnn" or "capsule", chooses among the recipes.
     """
+    if callable(paper):
+        raise InputError("Write @hier_zoo.register() with its brackets.")
     require_known("family", family, ("cnn", "capsule"))
 
     def add(builder: Builder) -> Builder:
@@ -66,6 +68,10 @@ def list_models() -> list[str]:
 def entry(name: str) -> Entry:
     require_known("model", name, _ENTRIES)
     return _ENTRIES[name]
+
+
+def every_option() -> dict[str, Any]:
+    return {option: default for entry in _ENTRIES.values() for option, default in entry.defaults.items()}
 
 
 def check_options(name: str, options: dict[str, Any]) -> None:
@@ -109,9 +115,19 @@ def build(name: str, taxonomy: Taxonomy, **options: Any) -> HierarchicalModel:
         model = entry(name).builder(taxonomy, **builder_options)
     if not isinstance(model, HierarchicalModel):
         raise InputError(f"The builder {name} must return a HierarchicalModel, not {type(model).__name__}.")
+    _require_raw_scores(model, name)
     model.name = name
     model.options = recorded(options)
     return model
+
+
+def _require_raw_scores(model: HierarchicalModel, name: str) -> None:
+    outputs = set(map(id, keras.tree.flatten(model.output)))
+    for layer in model.layers:
+        activation = getattr(layer, "activation", None)
+        is_softmax = isinstance(layer, keras.layers.Softmax) or activation is keras.activations.softmax
+        if is_softmax and id(layer.output) in outputs:
+            raise InputError(f"{name} must give raw scores, but {layer.name} ends in a softmax. Remove it.")
 
 
 def recorded(value: Any) -> Any:

@@ -71,6 +71,10 @@ class Table:
         ]
 
 
+def figure(value: float, spread: float, decimals: int) -> str:
+    return f"{value:.{decimals}f}" + (f" ±{spread:.{decimals}f}" if spread > 1e-9 else "")
+
+
 def _markdown(text: str) -> str:
     # An underscore within a word is plain text already, and reads better unescaped.
     return re.sub(r"[\\`*\[\]<>|$&~]|\b_|_\b", r"\\\g<0>", " ".join(text.split()))

@@ -1,6 +1,7 @@
 """Getting a model, from any backend and precision, into a SavedModel folder."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,14 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import psutil
 
 from hier_zoo import saving
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PARTIAL_PREFIX, PathLike
 from hier_zoo.model import HierarchicalModel
 from hier_zoo.prediction import Decoder
 
-SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets"}
+EXTRAS = "assets.extra"  # Where users put TensorFlow Serving's warm-up requests.
+SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", EXTRAS}
 
 
 def export(
@@ -30,12 +33,15 @@ def export(
     target, decoder = Path(path).absolute(), Decoder(saving.as_model(model), method, precision)
     held = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
     if target.is_file() or (held and not {"saved_model.pb"} <= held <= SAVED_MODEL_ENTRIES):
-        raise InputError(f"{path} exists and holds more than a SavedModel. Export to a new or empty folder.")
+        others = listed(sorted(held - SAVED_MODEL_ENTRIES or held) or [target.name], most=3)
+        raise InputError(f"{path} holds more than a SavedModel ({others}). Export to a new or empty folder.")
     if find_spec("tensorflow") is None:
         raise InputError("Export needs TensorFlow, also for a model trained on JAX: pip install tensorflow.")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=target.parent) as scratch:
+        _delete_leftovers(target)
+        prefix, suffix = f"{PARTIAL_PREFIX}{os.getpid()}-", f"-{target.name}"
+        with tempfile.TemporaryDirectory(suffix, prefix, target.parent) as scratch:
             fresh = Path(scratch, "new")
             if keras.backend.backend() == "tensorflow":
                 from hier_zoo.serving.signatures import write_saved_model
@@ -43,12 +49,24 @@ def export(
                 write_saved_model(Decoder(_in_float32(decoder.model), method, precision), fresh)
             else:
                 _export_on_tensorflow(decoder, fresh)
+            if EXTRAS in held:
+                shutil.copytree(target / EXTRAS, fresh / EXTRAS)
             if target.exists():
                 shutil.move(target.resolve(), Path(scratch, "old"))
             shutil.move(fresh, target.resolve())
     except OSError as error:
-        raise InputError(f"Could not write {path}: {error.strerror or error}.") from error
+        raise InputError(
+            f"Could not write {path}: {error.strerror or error}. Any earlier version is intact."
+        ) from error
     return Path(path)
+
+
+def _delete_leftovers(target: Path) -> None:
+    """Of exports that were killed, unless one holds the earlier version."""
+    for folder in target.parent.iterdir():
+        match = re.fullmatch(rf"{re.escape(PARTIAL_PREFIX)}(\d+)-\w+-{re.escape(target.name)}", folder.name)
+        if match and not psutil.pid_exists(int(match[1])) and not (folder / "old").exists():
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _in_float32(model: HierarchicalModel) -> HierarchicalModel:

@@ -8,6 +8,7 @@ import tensorflow as tf
 ORIENTATION_ENTRIES = (((0x12, 1, 3, 0, 1, 0, 0, 0), 8), ((1, 0x12, 0, 3, 0, 0, 0, 1), 9))
 # By orientation, from 0: whether to transpose, then to mirror left-right, then top-bottom.
 TURNS = [[0, 0, 0], [0, 0, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 0], [1, 1, 0], [1, 1, 1], [1, 0, 1]]
+BMP_HEADER_BYTES = 14 + 255 + 1024  # With room for any information header, and the palette.
 GREY = (0.299, 0.587, 0.114)
 
 
@@ -16,7 +17,7 @@ def read_image(file: Any, shape: tuple[int, ...]) -> Any:
     image = tf.cond(
         tf.io.is_jpeg(file),
         lambda: tf.io.decode_jpeg(file, channels=3, dct_method="INTEGER_ACCURATE"),
-        lambda: _over_white(tf.io.decode_image(file, expand_animations=False)),
+        lambda: _over_white(_decoded(file)),
     )
     transposed, mirrored, upended = tf.unstack(tf.gather(TURNS, _orientation(file)) > 0)
     size = tf.where(transposed, shape[1::-1], shape[:2])
@@ -27,6 +28,24 @@ def read_image(file: Any, shape: tuple[int, ...]) -> Any:
     if shape[2] == 1:
         small = tf.reduce_sum(small * GREY, axis=-1, keepdims=True)
     return tf.ensure_shape(tf.saturate_cast(tf.round(small), tf.uint8), shape)
+
+
+def _decoded(file: Any) -> Any:
+    """TensorFlow ignores a BMP's palette, and takes the filler byte of its pixels for transparency."""
+    image = tf.io.decode_image(file, expand_animations=False)
+
+    def as_bmp() -> Any:
+        content = tf.cast(tf.io.decode_raw(file, tf.uint8, fixed_length=BMP_HEADER_BYTES), tf.int32)
+        header_size, bits, compression = content[14], content[28], content[30]
+        palette = tf.cast(tf.reshape(content[14 + header_size :][:1024], (256, 4))[:, 2::-1], tf.uint8)
+        channels = tf.where(compression == 0, 3, 4)
+        return tf.cond(
+            bits == 8,
+            lambda: tf.gather(palette, tf.cast(image[..., 0], tf.int32)),
+            lambda: image[..., :channels],
+        )
+
+    return tf.cond(tf.strings.substr(file, 0, 2) == "BM", as_bmp, lambda: image)
 
 
 def _over_white(image: Any) -> Any:

@@ -1,14 +1,18 @@
 """A fair comparison of several models on any data."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import hier_zoo
+from hier_zoo import statistics
 from hier_zoo.data.dataset import Dataset
 from hier_zoo.errors import InputError
-from hier_zoo.files import PathLike
+from hier_zoo.files import PathLike, write_text
+from hier_zoo.reporting.tables import Table, figure
+from hier_zoo.runs import headline_names
 from hier_zoo.sheets import write_sheet
 from hier_zoo.studies.planning import Names, Seeds, seed_list, split_names
 
@@ -26,33 +30,63 @@ def compare(
 
     `options` are those of `hier_zoo.train`, and apply to every model. Whatever they leave open of the
     backbone, epochs, batch size, validation share and decoder is as the recipe chooses for the baseline.
-    With `out`, each run has a folder there, the same call resumes, and the table is comparison.csv.
+    With `out`, each run has a folder there, and the same call resumes. The table is written as
+    comparison.csv, its main columns as .md and .tex, and a row per run as runs.csv.
 
     Returns a row per model, the baseline first: each metric's mean over the seeds, `exact_match_std`,
-    and `exact_match_gain` over the baseline.
+    `exact_match_gain` over the baseline, and that gain's corrected Wilcoxon p-value, `exact_match_p`.
     """
     from hier_zoo.training import reusing_compilation
 
     names, chosen = list(dict.fromkeys([BASELINE, *split_names(models)])), seed_list(seeds)
     data = data if isinstance(data, Dataset) else hier_zoo.load_dataset(data)
     shared = _shared_options(names, data, options)
-    records = []
+    records: list[dict[str, Any]] = []
     with reusing_compilation():
         for name in names:
             for seed in chosen:
                 folder = None if out is None else Path(out) / f"{name}-seed{seed}"
+                if options.get("verbose", True):
+                    print(
+                        f"[{len(records) + 1}/{len(names) * len(chosen)}] {name}, seed {seed}",
+                        file=sys.stderr,
+                    )
                 run = hier_zoo.train(name, data, out=folder, seed=seed, **shared)
-                records.append({"model": name, **run.metrics})
-    runs = pd.DataFrame(records).groupby("model", sort=False)
-    table = runs.mean()
-    table.insert(0, "seeds", len(chosen))
-    table.insert(1, "exact_match", table.pop("exact_match"))
-    table.insert(2, "exact_match_std", runs["exact_match"].std())
-    table.insert(3, "exact_match_gain", table["exact_match"] - table["exact_match"][BASELINE])
-    table = table.reset_index()
+                records.append({"model": name, "seed": seed, **run.metrics})
+    runs = pd.DataFrame(records)
+    table = _summary(runs)
     if out is not None:
         write_sheet(Path(out) / "comparison.csv", [table])
+        write_sheet(Path(out) / "runs.csv", [runs])
+        shown = _main_columns(runs, table, data)
+        write_text(Path(out) / "comparison.md", shown.as_markdown())
+        write_text(Path(out) / "comparison.tex", shown.as_latex())
     return table
+
+
+def _summary(runs: pd.DataFrame) -> pd.DataFrame:
+    by_model = runs.drop(columns="seed").groupby("model", sort=False)
+    table = by_model.mean()
+    table.insert(0, "seeds", by_model.size())
+    table.insert(1, "exact_match", table.pop("exact_match"))
+    table.insert(2, "exact_match_std", by_model["exact_match"].std())
+    table.insert(3, "exact_match_gain", table["exact_match"] - table["exact_match"][BASELINE])
+    paired = runs.pivot(index="seed", columns="model", values="exact_match")
+    table.insert(4, "exact_match_p", pd.Series(statistics.wilcoxon_bonferroni(paired, BASELINE), dtype=float))
+    return table.reset_index()
+
+
+def _main_columns(runs: pd.DataFrame, table: pd.DataFrame, data: Dataset) -> Table:
+    metrics, lines = headline_names(data.taxonomy), []
+    for (name, own), p in zip(runs.groupby("model", sort=False), table["exact_match_p"], strict=True):
+        cells = [figure(own[metric].mean(), own[metric].std(), 4) for metric in metrics]
+        lines.append([name, *cells, "" if pd.isna(p) else f"{p:.4f}"])
+    note = (
+        f"Mean and standard deviation over {runs['seed'].nunique()} seeds. p compares exact match with "
+        f"{BASELINE}'s by Wilcoxon's test with Bonferroni's correction; it cannot fall below 0.05 with fewer "
+        f"than {statistics.runs_needed(max(2, len(table)))} seeds."
+    )
+    return Table(f"Models on {data.name}", ["model", *metrics, "p"], lines, notes=[note])
 
 
 def _shared_options(names: list[str], data: Dataset, options: dict[str, Any]) -> dict[str, Any]:

@@ -75,8 +75,8 @@ def _rows_of_models(rows: list[Row], names: list[str]) -> list[Row]:
 
 def split_names(names: Names) -> list[str]:
     found = re.findall(r"(?i)flat cnn|[^\s,;]+", names) if isinstance(names, str) else list(names)
-    if not found:
-        raise InputError(f"{names!r} names nothing. Give one name, or several separated by commas.")
+    if not found or not all(isinstance(name, str) for name in found):
+        raise InputError(f"{names!r} is no list of names. Give one name, or several separated by commas.")
     return found
 
 

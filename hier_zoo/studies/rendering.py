@@ -9,7 +9,7 @@ from hier_zoo import statistics
 from hier_zoo.data.official.catalog import CATALOG, SAMPLE
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike, write_text
-from hier_zoo.reporting.tables import Bold, Table
+from hier_zoo.reporting.tables import Bold, Table, figure
 from hier_zoo.studies import reference, summary
 from hier_zoo.studies.ba_cnn import SCORES, STARRED
 from hier_zoo.studies.catalog import STUDIES, namesake
@@ -113,20 +113,16 @@ def _row_lines(
     for column, metric in enumerate(study.metrics):
         decimals = 4 if study.paper == "ba_cnn" and metric in SCORES else 2
         if metric in printed:
-            theirs_line[column] = _figure(printed[metric].value, printed[metric].spread, decimals)
+            theirs_line[column] = figure(printed[metric].value, printed[metric].spread, decimals)
         if metric in ours:
             cell = ours[metric]
-            text = _figure(cell.ours, cell.spread, decimals)
+            text = figure(cell.ours, cell.spread, decimals)
             ours_line[column] = Bold(text) if cell.bold else text
             gap_line[column] = "" if pd.isna(cell.gap) else f"{cell.gap:+z.{decimals}f}"
     ours_line.insert(0, f"ours, n={max(cell.n for cell in ours.values())}")
     if not printed:
         return [[row.label, *ours_line]]
     return [[row.label, f"published{marks}", *theirs_line], ["", *ours_line], ["", "gap", *gap_line]]
-
-
-def _figure(value: float, spread: float, decimals: int) -> str:
-    return f"{value:.{decimals}f}" + (f" ±{spread:.{decimals}f}" if spread > 1e-9 else "")
 
 
 def _caveats(study: Study, conditions: pd.Series) -> list[str]:

@@ -2,8 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+# Only a clone has it.
+MAKEFILE = Path(__file__).parents[2] / "Makefile"
 PAPERS = {"ba_cnn": "BA-CNN", "ht_capsnet": "HT-CapsNet"}
 
 
@@ -82,7 +85,7 @@ class Study:
 
     def command(self, **options: str) -> str:
         """What a user types to run this study with some options."""
-        if self.table == 3:
+        if self.table == 3 and MAKEFILE.exists():
             variables = options if self.paper == "ba_cnn" else {"paper": self.paper, **options}
             return " ".join(["make reproduce-table3", *(f"{k.upper()}={v}" for k, v in variables.items())])
         flags = {"paper": self.paper, "table": self.table, **options}

@@ -71,7 +71,7 @@ class Taxonomy:
             unique = list(dict.fromkeys(chain(unique, _paths_along_edges(unique))))
         inner = {path[:length] for path in unique for length in range(1, len(path))}
         leaves = [path for path in unique if path not in inner]
-        _check_leaf_count(len(leaves))
+        check_size(leaves=len(leaves))
         depth = max(map(len, leaves))
         ids = np.full((len(leaves), depth), -1)
         for level in range(depth):
@@ -267,8 +267,10 @@ def _checked_level_names(names: Sequence[str], depth: int) -> list[str]:
     return checked
 
 
-def _check_leaf_count(count: int) -> None:
-    if count > MAX_LEAVES:
+def check_size(depth: int = 0, leaves: int = 0) -> None:
+    if depth > MAX_DEPTH:
+        raise InputError(f"The taxonomy is deeper than the limit of {MAX_DEPTH} levels.")
+    if leaves > MAX_LEAVES:
         raise InputError(f"The taxonomy has more than the limit of {MAX_LEAVES:,} leaves. Use a part of it.")
 
 
@@ -286,5 +288,5 @@ def _paths_along_edges(paths: Sequence[NamePath]) -> list[NamePath]:
             stack.extend((*path, child) for child in reversed(below))
         else:
             found.append(path)
-            _check_leaf_count(len(found))
+            check_size(leaves=len(found))
     return found

@@ -9,6 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from hier_zoo import inference
+from hier_zoo.backbones import hub
 from hier_zoo.backbones.factory import FROZEN_FEATURES
 from hier_zoo.data import pixels
 from hier_zoo.data.dataset import Split
@@ -34,8 +35,7 @@ class FeatureCache:
     def __init__(self, model: HierarchicalModel, verbose: bool) -> None:
         self.extractor = _extractor(model)
         self.verbose = verbose
-        # Unlike convolutions, transformers run faster through XLA on a CPU too.
-        if model.options.get("backbone") == "dinov2_small":
+        if model.options.get("backbone") in hub.FASTER_WITH_XLA:
             self.extractor.jit_compile = True
         scaling, backbone = model.get_layer("pixels"), model.get_layer(FROZEN_FEATURES)
         layout = (model.input_shape, scaling.get_config(), backbone.compute_dtype, backbone.input.shape)

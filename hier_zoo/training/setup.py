@@ -32,7 +32,7 @@ def resolved_recipe(
         name, family, accepted = model.name, "capsule" if model.score_kind == "lengths" else "cnn", {}
         _require_match(model, data)
     for option in options:
-        kind = "option" if accepted else "option for a model that is already built:"
+        kind = f"{name} option" if accepted else "option for a model that is already built:"
         require_known(kind, option, [*RECIPE_FIELDS, *accepted])
     if tuple(options.get("input_shape", data.input_shape)) != data.input_shape:
         raise InputError(
@@ -45,6 +45,8 @@ def resolved_recipe(
             name, family, data.name, len(data.train), data.input_shape, known, hardware.has_gpu()
         )
         recipe = recipes.resolve(recipe, job)
+    for option in recipe.options:  # One recipe serves many models, so another model's option is passed over.
+        require_known("recipe option", option, registry.every_option())
     defaults = {"dtype": hardware.fastest_dtype(), "input_shape": data.input_shape, **recipe.options}
     if options.get("backbone", defaults.get("backbone")) != defaults.get("backbone"):
         defaults.pop("weights", None)  # They belong to the recipe's own backbone.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -10,6 +11,7 @@ from keras import ops
 
 from hier_zoo import augmentation, level_weights, targets
 from hier_zoo.errors import InputError
+from hier_zoo.inference import never_alone
 from hier_zoo.keras_metrics import HierarchicalMetrics
 from hier_zoo.layers import AttentionFusion
 from hier_zoo.layers.common import Tensor
@@ -96,7 +98,7 @@ class Step(keras.Model):
                 augmentation.mix_up(values, share) for values in (inputs, weights, *level_targets)
             )
             slots = ops.where(share[:, None] >= 0.5, slots, augmentation.partners(slots))
-        outputs = self.network(inputs, training=training)
+        outputs = never_alone(partial(self.network, training=training), inputs)
         return {
             "inputs": inputs,
             "slots": slots,

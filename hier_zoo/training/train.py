@@ -5,6 +5,7 @@ import os
 import sys
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from typing import Any
 import keras
 import pandas as pd
 
-from hier_zoo import runs, saving
+from hier_zoo import hardware, runs, saving
 from hier_zoo.backbones.factory import FROZEN_FEATURES
 from hier_zoo.calibration import fit_calibration
 from hier_zoo.data import Dataset, load_dataset
@@ -24,7 +25,7 @@ from hier_zoo.model import HierarchicalModel
 from hier_zoo.models import build
 from hier_zoo.recipes import Recipe
 from hier_zoo.runs import HeldOut, Run
-from hier_zoo.training import feeding, frozen, setup
+from hier_zoo.training import feeding, frozen, own_models, setup
 from hier_zoo.training.compilation import trainer_for
 from hier_zoo.training.devices import check as check_devices
 from hier_zoo.training.devices import uses_xla
@@ -73,21 +74,33 @@ def train(
     data = data.with_validation(recipe.validation)
     if recipe.patience and data.validation is None:
         raise InputError("patience needs validation images. Pass validation=0.1.")
+    hardware.warn_of_unused_gpu()
     check_devices(devices, recipe.batch_size)
     environment = setup.environment(uses_xla(devices, jit_compile), devices)
     folder = None if out is None else Path(out)
     settings = setup.settings(model, data, recipe, seed)
     run = Run(folder, data.taxonomy, settings, environment, pd.DataFrame(), {}, None, None)
-    with runs.claimed(folder, settings, data.taxonomy) if folder else nullcontext():
+    by_name = isinstance(model, str) and not isinstance(recipe.options.get("backbone"), keras.Model)
+    architecture = (model, data.taxonomy) if by_name else None
+
+    @cache
+    def built() -> HierarchicalModel:
+        if not isinstance(model, str):
+            return model
+        keras.utils.set_random_seed(int(seed))
+        return build(model, data.taxonomy, **recipe.options)
+
+    if own_models.is_own(model):
+        architecture = None  # Sharing a compiled step needs a copy, which own layers may not allow.
+        if folder:
+            own_models.check_saving(built())
+            environment["design"] = own_models.design(built())
+    with (
+        runs.claimed(folder, settings, data.taxonomy, environment.get("design")) if folder else nullcontext()
+    ):
         if folder and (folder / runs.RESULT).exists():
             return _finished(folder, model, verbose)
-        architecture = None
-        if isinstance(model, str):
-            keras.utils.set_random_seed(int(seed))
-            if not isinstance(recipe.options.get("backbone"), keras.Model):
-                architecture = (model, data.taxonomy)
-            model = build(model, data.taxonomy, **recipe.options)
-        run.model = model
+        run.model = built()
         _fit(run, data, recipe, architecture, verbose)
         if folder:
             _store(run, folder, data, keep_model)

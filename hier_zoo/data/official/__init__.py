@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from hier_zoo.data.dataset import Dataset, Split
-from hier_zoo.data.loading import image_shape
+from hier_zoo.data.images import image_shape
 from hier_zoo.data.official import download, layouts
 from hier_zoo.data.official.catalog import CATALOG, SAMPLE
 from hier_zoo.data.official.layouts import Part

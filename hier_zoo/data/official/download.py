@@ -1,6 +1,7 @@
 """Fetching a dataset through tensorflow-datasets, which verifies its checksums."""
 
 import tempfile
+import zipfile
 from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,7 +27,7 @@ class DownloadFailed(Exception):
 def prepared_parts(name: str) -> list[Part]:
     """The decoded splits. After the first call they come from our cache, without TensorFlow."""
     file = cache_folder() / "downloads" / f"{name}.npz"
-    if not file.exists():
+    if not zipfile.is_zipfile(file):  # Absent, or cut short.
         builder = _builder(name)
         if not builder.is_prepared():
             _fetch(_addresses(builder), builder.download_and_prepare)

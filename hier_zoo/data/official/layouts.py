@@ -15,6 +15,7 @@ import numpy as np
 from hier_zoo.data.images import find_images
 from hier_zoo.data.official.local import LocalCopy, NotFound, bare, is_clutter
 from hier_zoo.errors import InputError, listed
+from hier_zoo.sheets import read_sheet
 from hier_zoo.taxonomy import Taxonomy
 
 _CIFAR_BYTES = 3 * 32 * 32
@@ -149,8 +150,6 @@ def _from_one(classes: np.ndarray | list[str]) -> np.ndarray:
 
 def marine_tree(copy: LocalCopy) -> tuple[Taxonomy, list[Part]]:
     """The Combined subset. Its tree may not be redistributed, so it is read from the label files."""
-    from hier_zoo.sheets import read_sheet
-
     columns = [f"label_level_{level}" for level in range(_MARINE_DEPTH)]
     files = [copy.file(f"{split}_labels_comb.csv") for split in ("train", "test")]
     folder = copy.folder("marine_images")

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hier_zoo.errors import InputError, listed, require_known
+from hier_zoo.errors import InputError, listed, option, require_known
 from hier_zoo.files import PathLike
-from hier_zoo.sheets import is_workbook, read_grid, read_text
-from hier_zoo.taxonomy.readers.conflicts import POLICIES
+from hier_zoo.sheets.reading import is_workbook, read_grid, read_text
+from hier_zoo.taxonomy.readers.conflicts import BY_MAJORITY, POLICIES
 from hier_zoo.taxonomy.readers.description import describe, repeated_names
 from hier_zoo.taxonomy.readers.headings import Levels
-from hier_zoo.taxonomy.readers.reading import Reading, option
+from hier_zoo.taxonomy.readers.reading import Reading
 from hier_zoo.taxonomy.readers.tables import read_frame
 from hier_zoo.taxonomy.readers.text import read_any_grid, read_any_text
 from hier_zoo.taxonomy.tree import Taxonomy
@@ -43,6 +43,7 @@ def read_taxonomy(
         sheet: The sheet of a workbook. By default, the first that holds a table.
     """
     reading = read_file(path, levels=levels, on_conflict=on_conflict, form=form, sheet=sheet)
+    _warn(path, reading.cautions)
     if reading.repeats_unchecked and (repeated := repeated_names(reading.taxonomy)):
         warnings.warn(
             f"{path}: these names occur at more than one path, and each path is a class of its own: "
@@ -93,6 +94,7 @@ def taxonomy_from_frame(
     levels = _checked_options(levels, on_conflict, None)
     with _naming(str(source)):
         reading = read_frame(frame, levels, on_conflict, form="rows")
+    _warn(source, [*reading.cautions, *(note for note in reading.notes if note.endswith(BY_MAJORITY))])
     taxonomy = reading.taxonomy
     padding = [-1] * taxonomy.depth
     ids = {
@@ -101,6 +103,11 @@ def taxonomy_from_frame(
         for end in range(len(path) + 1)
     }
     return taxonomy, np.array([ids[path] for path in reading.row_paths], np.int32)
+
+
+def _warn(source: PathLike, notes: list[str]) -> None:
+    if notes:
+        warnings.warn(f"{source}:\n  " + listed(notes, separator="\n  "), stacklevel=3)
 
 
 def _checked_options(levels: Levels | None, on_conflict: str, form: str | None) -> Levels | None:

@@ -1,14 +1,16 @@
 """Names that a file puts under more than one parent, or spells in more than one way."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from hier_zoo.errors import InputError, listed
+from hier_zoo.errors import InputError, listed, option
 from hier_zoo.taxonomy.labels import NamePath
-from hier_zoo.taxonomy.readers.reading import Reading, RowPaths, check_leaves, option, rows_text, spelling_key
+from hier_zoo.taxonomy.readers.reading import Reading, RowPaths, check_leaves, rows_text, spelling_key
 from hier_zoo.taxonomy.tree import Taxonomy
 
 POLICIES = ("error", "majority", "separate", "several_parents")
+BY_MAJORITY = " by majority."
 _OUTCOMES = {"separate": "kept as separate classes", "several_parents": "kept as one class"}
 
 # The rows that put a name under each of its parents, by name.
@@ -30,7 +32,7 @@ def settle(claims: Sequence[Claims], on_conflict: str, notes: list[str]) -> list
                 notes.append(f"{text}: {_OUTCOMES[on_conflict]}.")
             elif on_conflict == "majority" and len(ranked[0][1]) > len(ranked[1][1]):
                 chosen[name] = ranked[0][0]
-                notes.append(f"{text}: put under {chosen[name]!r} by majority.")
+                notes.append(f"{text}: put under {chosen[name]!r}{BY_MAJORITY}")
             else:
                 unsettled.append(text)
     if unsettled:
@@ -39,9 +41,17 @@ def settle(claims: Sequence[Claims], on_conflict: str, notes: list[str]) -> list
 
 
 def from_row_paths(
-    rows: RowPaths, on_conflict: str, form: str, notes: list[str], level_names: Sequence[str] | None = None
+    rows: RowPaths,
+    on_conflict: str,
+    form: str,
+    notes: list[str],
+    level_names: Sequence[str] | None = None,
+    unchecked_level: int | None = None,
 ) -> Reading:
-    """Builds the taxonomy of rows that each state a path. `on_conflict="allow"` looks for no conflicts."""
+    """Builds the taxonomy of rows that each state a path.
+
+    No conflicts are looked for at `unchecked_level`, or at all with `on_conflict="allow"`.
+    """
     rows_by_path: dict[NamePath, list[int]] = {}
     for row, path in rows:
         rows_by_path.setdefault(path, []).append(row)
@@ -54,7 +64,7 @@ def from_row_paths(
     if on_conflict != "allow":
         claims: list[dict[str, dict[str, list[int]]]] = [{} for _ in range(depth)]
         for written, path in settled.items():
-            for level in range(1, len(path)):
+            for level in set(range(1, len(path))) - {unchecked_level}:
                 parents = claims[level].setdefault(path[level], {})
                 parents.setdefault(path[level - 1], []).extend(rows_by_path[written])
         winners = settle(claims, on_conflict, notes)
@@ -65,14 +75,30 @@ def from_row_paths(
         None if level_names is None else level_names[:depth],
         several_parents=on_conflict == "several_parents",
     )
-    return Reading(taxonomy, form, notes, [settled.get(path, ()) for _, path in rows], on_conflict == "allow")
+    paths = [settled.get(path, ()) for _, path in rows]
+    return Reading(taxonomy, form, notes, paths, on_conflict == "allow", _likely_typos(paths))
+
+
+def _likely_typos(paths: Sequence[NamePath]) -> list[str]:
+    """Siblings one letter apart in a long word, of which one has a few rows and the other more."""
+    counts, found = Counter(filter(None, paths)), {}
+    seen: dict[NamePath, NamePath] = {}
+    for path, count in counts.most_common() if min(counts.values()) < max(counts.values()) else ():
+        *parents, name = path
+        for at in (at for word in re.finditer(r"[^\W\d_]{5,}", name) for at in range(*word.span())):
+            for shorter in (name, name[:at] + name[at + 1 :]):
+                usual = seen.setdefault((*parents, shorter), path)
+                if count <= 2 and counts[usual] > count:
+                    found[path] = f"{name!r} is a class of its own, beside {usual[-1]!r}. Is it mistyped?"
+    return list(found.values())
 
 
 def _moved(path: NamePath, claims: Sequence[Claims], winners: Sequence[Mapping[str, str]]) -> NamePath:
     """The path to the same class, climbing by the winning parents."""
     names = [path[-1]]
     for level in range(len(path) - 1, 0, -1):
-        names.append(winners[level].get(names[-1]) or next(iter(claims[level][names[-1]])))
+        parents = claims[level].get(names[-1], [path[level - 1]])
+        names.append(winners[level].get(names[-1]) or next(iter(parents)))
     return tuple(reversed(names))
 
 

@@ -32,8 +32,8 @@ def describe(reading: Reading, most: int = 100) -> str:
     sizes.append(("All", sum(taxonomy.class_counts), taxonomy.num_leaves))
     lines = [f"Read as {reading.form}.", "", f"{'Level':<{width}}  {'Classes':>8}  {'Leaves':>8}"]
     lines += [f"{name:<{width}}  {classes:>8,}  {leaves:>8,}" for name, classes, leaves in sizes]
-    if reading.notes:
-        lines += ["", listed(reading.notes, most, separator="\n")]
+    if notes := [*reading.cautions, *reading.notes]:
+        lines += ["", listed(notes, most, separator="\n")]
     if repeated := repeated_names(taxonomy):
         places = [
             f"{name}: {listed([PATH_SEPARATOR.join(path) for path in paths], most=6, separator='; ')}"

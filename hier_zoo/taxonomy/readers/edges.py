@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from hier_zoo.errors import InputError, listed
+from hier_zoo.errors import InputError, listed, option
 from hier_zoo.taxonomy.labels import NamePath
 from hier_zoo.taxonomy.readers import headings
 from hier_zoo.taxonomy.readers.conflicts import settle
-from hier_zoo.taxonomy.readers.reading import Reading, check_size, clean_name, option, rows_text, spelling_key
-from hier_zoo.taxonomy.tree import Taxonomy
+from hier_zoo.taxonomy.readers.reading import Reading, clean_name, rows_text, spelling_key
+from hier_zoo.taxonomy.tree import Taxonomy, check_size
 
 _NO_PARENT = {"", "-", "0", "-1", "null", "none", "nil", "na", "n/a", "nan", "\\n"}
 

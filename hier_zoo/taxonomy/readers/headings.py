@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from hier_zoo.errors import InputError, listed, nearest
+from hier_zoo.taxonomy import scientific
 from hier_zoo.taxonomy.labels import loose
 from hier_zoo.taxonomy.tree import MAX_DEPTH
 
@@ -31,6 +32,9 @@ _RANKS = [
         "species art espece especie",
     )
 ]
+_SCIENTIFIC = _set("scientific sci taxon latin binomial wissenschaftlicher scientifique cientifico")
+VERNACULAR = _set("common english vernacular deutscher vernaculaire comun")
+FIELDWORK = _set("site locality location station observer recorder collector")
 _RANK_PREFIXES = {"super": -0.3, "": 0.0, "sub": 0.2, "unter": 0.2, "infra": 0.4}
 SPECIES = len(_RANKS) - 1
 _LEVEL = re.compile(
@@ -76,6 +80,17 @@ def rank(heading: str) -> float | None:
             if word.startswith(prefix) and word.removeprefix(prefix) in names:
                 return place + shift
     return None
+
+
+def is_binomial(first: str, second: str) -> bool:
+    """True for a genus and a species column. The second may hold epithets, which recur across genera."""
+    return (rank(first), rank(second)) == (SPECIES - 1, SPECIES)
+
+
+def holds_species(column: pd.Series) -> bool:
+    """True for a column headed `Species`, or `Scientific name` above such names."""
+    word = "".join(word for word in words(str(column.name)) if word not in NAMES)
+    return rank(word) == SPECIES or (word in _SCIENTIFIC and scientific.are_binomials(sample(column)))
 
 
 def names_level(heading: str) -> bool:

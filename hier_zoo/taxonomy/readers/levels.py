@@ -1,16 +1,17 @@
 """Which columns of a table are the levels, and in which order."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cmp_to_key
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, option
 from hier_zoo.taxonomy.readers import headings
-from hier_zoo.taxonomy.readers.reading import check_size, option, unknown_form
-from hier_zoo.taxonomy.tree import MAX_DEPTH
+from hier_zoo.taxonomy.readers.reading import unknown_form
+from hier_zoo.taxonomy.tree import MAX_DEPTH, check_size
 
 
 class _Nesting:
@@ -75,6 +76,17 @@ def text_columns(frame: pd.DataFrame) -> list[str]:
 def choose_levels(frame: pd.DataFrame, has_header: bool, row_per_photo: bool) -> list[str]:
     """The level columns, coarsest first. Raises if the table leaves a doubt."""
     candidates = text_columns(frame)
+    if species := [heading for heading in candidates if headings.holds_species(frame[heading])]:
+        candidates = [h for h in candidates if not headings.says(h, headings.FIELDWORK)]
+        if candidates == species[:1] != text_columns(frame):
+            return candidates
+    if species and "species" not in frame and headings.SPECIES not in map(headings.rank, species):
+        latin = species[0]
+        common = [h for h in candidates if headings.says(h, headings.VERNACULAR)]
+        renamed = frame.drop(columns=common if len(candidates) > len(common) + 1 else [])
+        with suppress(InputError):  # A doubt is reported below, in the file's own headings.
+            chosen = choose_levels(renamed.rename(columns={latin: "species"}), has_header, row_per_photo)
+            return [latin if heading == "species" else heading for heading in chosen]
     row_per_photo = row_per_photo or any(headings.holds_files(column) for _, column in frame.items())
     if row_per_photo:
         shared = [heading for heading in candidates if not _is_caption(frame[heading])]
@@ -137,7 +149,11 @@ def _stated_order(named: Sequence[str], nesting: _Nesting) -> list[str]:
         return numbered
     ranked = _sorted_by(headings.rank, named)
     # Outside biology, a class may be finer than a family, and a group may stand above both.
-    contradicted = any(nesting.compare(coarse, fine) > 0 for coarse, fine in pairwise(ranked))
+    contradicted = any(
+        nesting.compare(coarse, fine) > 0
+        for coarse, fine in pairwise(ranked)
+        if not headings.is_binomial(coarse, fine)
+    )
     incomplete = any(heading not in ranked and _fits(heading, ranked, nesting) for heading in named)
     return [] if contradicted or incomplete else ranked
 

@@ -9,15 +9,16 @@ from typing import Any
 import pandas as pd
 
 from hier_zoo.errors import InputError, listed
-from hier_zoo.sheets import cell_text
+from hier_zoo.sheets.cells import cell_text
 from hier_zoo.taxonomy.labels import PATH_SEPARATOR, NamePath, loose
 from hier_zoo.taxonomy.readers import headings
 from hier_zoo.taxonomy.readers.conflicts import from_row_paths
 from hier_zoo.taxonomy.readers.edges import find_edge_columns, read_edges
 from hier_zoo.taxonomy.readers.headings import Levels
 from hier_zoo.taxonomy.readers.paths import find_separator, read_paths
-from hier_zoo.taxonomy.readers.reading import Reading, check_size, clean_name, unknown_form
+from hier_zoo.taxonomy.readers.reading import Reading, clean_name, unknown_form
 from hier_zoo.taxonomy.readers.tables import read_frame
+from hier_zoo.taxonomy.tree import check_size
 
 _NAME_KEYS = ("name", "labelname", "displayname", "title", "label", "text", "id")
 _DETAIL_KEYS = ("id", "index", "size", "count", "code", "label", "title", "description")

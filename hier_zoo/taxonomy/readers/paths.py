@@ -8,7 +8,8 @@ import pandas as pd
 from hier_zoo.errors import InputError
 from hier_zoo.taxonomy.labels import NamePath
 from hier_zoo.taxonomy.readers.conflicts import from_row_paths
-from hier_zoo.taxonomy.readers.reading import Reading, check_size, clean_name
+from hier_zoo.taxonomy.readers.reading import Reading, clean_name
+from hier_zoo.taxonomy.tree import check_size
 
 ARROWS = ("->", "=>", ">>", ">", "»", "›", "→")
 # Names hold these too, so they count as separators only in most lines, after names that repeat.

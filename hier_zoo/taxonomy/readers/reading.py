@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from hier_zoo.errors import InputError, listed
+from hier_zoo.errors import InputError, listed, option
 from hier_zoo.taxonomy.labels import NamePath, loose
-from hier_zoo.taxonomy.tree import MAX_DEPTH, MAX_LEAVES, Taxonomy
+from hier_zoo.taxonomy.tree import MAX_LEAVES, Taxonomy, check_size
 
 # A path for each row of a file, by the row's number. A row that names no class has the empty path.
 RowPaths = list[tuple[int, NamePath]]
@@ -20,6 +20,7 @@ class Reading:
     Attributes:
         form: The form of the file, in words.
         notes: What was left out, filled in, merged or settled.
+        cautions: Notes on names that were changed or look mistyped, which a reader also warns of.
         row_paths: For a table, the path of each row once conflicts are settled.
         repeats_unchecked: True if the form lets a name stand for several classes without a conflict.
     """
@@ -29,13 +30,7 @@ class Reading:
     notes: list[str] = field(default_factory=list)
     row_paths: list[NamePath] = field(default_factory=list)
     repeats_unchecked: bool = False
-
-
-def option(name: str, value: str | Sequence[str | int]) -> str:
-    """An option as Python and the command spell it."""
-    typed = value if isinstance(value, str) else ",".join(map(str, value))
-    shown = typed if re.fullmatch(r"[\w,.-]+", typed) else f'"{typed}"'
-    return f"{name}={value if isinstance(value, str) else list(value)!r} / --{name.replace('_', '-')} {shown}"
+    cautions: list[str] = field(default_factory=list)
 
 
 def rows_text(rows: Sequence[int]) -> str:
@@ -52,13 +47,6 @@ def clean_name(text: str) -> str:
 def spelling_key(name: str) -> str:
     """Equal for spellings of one name. Single letters keep their case: `A` and `a` are two characters."""
     return name if len(name) == 1 else loose(name).rstrip(".") or name
-
-
-def check_size(depth: int = 0, leaves: int = 0) -> None:
-    if depth > MAX_DEPTH:
-        raise InputError(f"The taxonomy is deeper than the limit of {MAX_DEPTH} levels.")
-    if leaves > MAX_LEAVES:
-        raise InputError(f"The taxonomy has more than the limit of {MAX_LEAVES:,} leaves. Use a part of it.")
 
 
 def check_leaves(paths: Iterable[NamePath]) -> None:

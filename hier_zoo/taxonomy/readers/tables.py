@@ -5,15 +5,16 @@ from itertools import chain, islice, pairwise
 
 import pandas as pd
 
-from hier_zoo.errors import InputError
-from hier_zoo.sheets import NUMBER, Grid
+from hier_zoo.errors import InputError, option
+from hier_zoo.sheets.cells import NUMBER
+from hier_zoo.sheets.grid import Grid
 from hier_zoo.taxonomy.labels import loose
 from hier_zoo.taxonomy.readers import headings, paths
 from hier_zoo.taxonomy.readers.columns import read_columns
 from hier_zoo.taxonomy.readers.edges import EdgeColumns, find_edge_columns, read_edges
 from hier_zoo.taxonomy.readers.headings import Levels
 from hier_zoo.taxonomy.readers.levels import choose_levels, text_columns
-from hier_zoo.taxonomy.readers.reading import Reading, option, rows_text, spelling_key, unknown_form
+from hier_zoo.taxonomy.readers.reading import Reading, rows_text, spelling_key, unknown_form
 
 _HEADER_WITHIN = 20
 _ROWS_COMPARED = 5000

@@ -6,7 +6,8 @@ from itertools import islice
 import pandas as pd
 
 from hier_zoo.errors import InputError
-from hier_zoo.sheets import Grid, text_grid, text_lines
+from hier_zoo.sheets.grid import Grid
+from hier_zoo.sheets.reading import text_grid, text_lines
 from hier_zoo.taxonomy.readers import headings, paths
 from hier_zoo.taxonomy.readers.edges import EdgeColumns, linked_share, read_edges
 from hier_zoo.taxonomy.readers.headings import Levels

@@ -1,4 +1,4 @@
-"""Reading and writing spreadsheets and delimited text, with every cell kept as text."""
+"""Reading spreadsheets and delimited text, with every cell kept as text."""
 
 import csv
 import io
@@ -6,98 +6,29 @@ import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import chardet
-import numpy as np
 import pandas as pd
 import python_calamine
 
-from hier_zoo.errors import InputError, listed, require_known
-from hier_zoo.files import PathLike, replacing
+from hier_zoo.errors import InputError, require_known
+from hier_zoo.files import PathLike
+from hier_zoo.sheets.cells import cell_text, unguarded
+from hier_zoo.sheets.grid import ROWS_SAMPLED, Grid, Rows, check_cells
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_UNPACKED_BYTES = 2**30
-MAX_CELLS = 50_000_000
-EXCEL_ROWS = 1_048_576
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:[eE][-+]?\d+)?")
+
 
 # Those that Excel and Notepad write.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949")
 _SEPARATORS = "\t;,|"
-_ROWS_SAMPLED = 200
 _PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
 _DECORATION = re.compile(r"\s*+(?:#\s|```|\|?\s*+:?-{3,}:?\s*\|)")  # A comment, code fence or Markdown rule.
-_FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
-_FOOTNOTE = re.compile(r"\*|.*: |(?:\S+ +){2}.*\.$")
-_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt"}
-
-Rows = dict[int, list[str]]
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The rows of a file that hold anything, by the number that the user sees."""
-
-    source: str
-    rows: Rows
-    separator: str | None = None
-    other_sheets: tuple[str, ...] = ()
-
-    def header_row(self) -> int:
-        """The number of the table's first row, below any title, export details or group headings."""
-        numbers = list(islice(self.rows, _ROWS_SAMPLED))
-        widths = [sum(map(bool, self.rows[number])) for number in numbers]
-        usual = sorted(widths)[len(widths) // 2]
-        start = 0
-        for place in range(1, min(len(numbers) - 1, 20)):
-            if numbers[place] > numbers[place - 1] + 1 and max(widths[:place]) < min(widths[place], 3):
-                start = place
-        return next((numbers[i] for i in range(start, len(numbers)) if 2 * widths[i] > usual), numbers[start])
-
-    def table(self, first_row: int, header: bool = True) -> pd.DataFrame:
-        """The rows from `first_row` on. A column without a heading is named by its place: `column 1`."""
-        rows = {number: row for number, row in self.rows.items() if number >= first_row}
-        headings = rows.pop(first_row) if header else []
-        if header:
-            rows = {number: row for number, row in rows.items() if row != headings}  # Joined exports.
-            headings = self._aligned(headings, rows)
-        while rows and self._is_footer(next(reversed(rows))):
-            rows.popitem()
-        width = max(1, *map(len, chain([headings], rows.values())))
-        _check_cells(self.source, len(rows) * width)
-        cells = np.array([row + [""] * (width - len(row)) for row in rows.values()], object).reshape(
-            -1, width
-        )
-        headings = headings + [""] * (width - len(headings))
-        columns: dict[str, np.ndarray] = {}
-        for place, (heading, column) in enumerate(zip(headings, cells.T, strict=True), start=1):
-            if heading or any(column):
-                name = heading or f"column {place}"
-                columns[f"{name} (column {place})" if name in columns else name] = column
-        return pd.DataFrame(columns, index=list(rows), dtype=object)
-
-    def _is_footer(self, number: int) -> bool:
-        """True for a row of totals, or for a line such as `Source: ...` after a gap."""
-        first, *rest = filter(None, self.rows[number])
-        if first.casefold().rstrip(":") in _TOTALS:
-            return all(map(NUMBER.fullmatch, rest))
-        return not rest and number - 1 not in self.rows and bool(_FOOTNOTE.match(first))
-
-    def _aligned(self, headings: list[str], rows: Rows) -> list[str]:
-        longer = [number for number, row in rows.items() if any(row[len(headings) :])]
-        if not longer:
-            return headings
-        if len({row[0] for row in rows.values() if len(row) == len(headings) + 1}) == len(rows) > 1:
-            return ["", *headings]  # R writes no heading above its row names.
-        raise InputError(
-            f"{self.source}: row {listed(longer, most=5)} has more cells than the {len(headings)} headings. "
-            f"Put double quotes around a text that holds {self.separator!r}, or add the missing heading."
-        )
 
 
 def read_sheet(path: PathLike, sheet: str | None = None) -> pd.DataFrame:
@@ -142,27 +73,9 @@ def text_grid(text: str, source: str) -> Grid:
     if lines and (stated := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE)):
         separator, lines[0] = stated[1], "\n"
     else:
-        sample = list(islice(filter(str.strip, lines), _ROWS_SAMPLED))
+        sample = list(islice(filter(str.strip, lines), ROWS_SAMPLED))
         separator = max(_SEPARATORS, key=lambda candidate: _regularity(sample, candidate))
     return Grid(source, _filled(_records(lines, separator, source), source), separator)
-
-
-def write_sheet(path: PathLike, frames: Iterable[pd.DataFrame]) -> None:
-    """Streams frames with equal columns into one file: a workbook if it ends in .xlsx, or else CSV.
-
-    No text runs as a formula. In CSV such a text gets a leading apostrophe, which `read_sheet` removes.
-    """
-    suffix = Path(path).suffix.lower()
-    if suffix != ".xlsx" and is_workbook(path):
-        raise InputError(f"Cannot write {path}. Use a name that ends in .xlsx, .csv or .tsv.")
-    with replacing(path) as scratch:
-        if suffix == ".xlsx":
-            _write_workbook(scratch, _rows_of(frames))
-            return
-        # Excel reads UTF-8 only after a byte-order mark.
-        with scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-            writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
-            writer.writerows(map(_guarded, row) for row in _rows_of(frames))
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -202,7 +115,7 @@ def _records(lines: list[str], separator: str, source: str) -> Iterator[tuple[in
         for record in reader:
             if reader.line_num > done + 1:  # A cell with a line break, or a stray quote that swallows rows.
                 list(csv.reader(lines[done : reader.line_num], reader.dialect, strict=True))
-            yield done + 1, [_unguarded(cell) if cell[:1] == "'" else cell for cell in record]
+            yield done + 1, [unguarded(cell) if cell[:1] == "'" else cell for cell in record]
             done = reader.line_num
     except csv.Error as error:
         raise InputError(
@@ -215,15 +128,10 @@ def _filled(records: Iterable[tuple[int, list[str]]], source: str) -> Rows:
     for number, record in records:
         if any(record) and any(row := [cell.strip(_PADDING) for cell in record]):
             rows[number] = row
-            _check_cells(source, cells := cells + len(row))
+            check_cells(source, cells := cells + len(row))
     if not rows:
         raise InputError(f"{source} is empty.")
     return rows
-
-
-def _check_cells(source: str, count: int) -> None:
-    if count > MAX_CELLS:
-        raise InputError(f"{source} has more than the limit of {MAX_CELLS:,} cells. Use a part of it.")
 
 
 def _workbook_grid(path: Path, sheet: str | None) -> Grid:
@@ -241,7 +149,7 @@ def _workbook_grid(path: Path, sheet: str | None) -> Grid:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx.") from error
     others = tuple(name for name in workbook.sheet_names if name != chosen.name)
     source = f"{path}, sheet {chosen.name!r}" if others else str(path)
-    _check_cells(source, chosen.height * chosen.width)
+    check_cells(source, chosen.height * chosen.width)
     values = chosen.to_python(skip_empty_area=False)
     for (top, left), (bottom, _) in chosen.merged_cell_ranges if merges else ():
         # Only downwards: a cell merged sideways is a title or the end of a short branch.
@@ -265,52 +173,3 @@ def _chosen_sheet(workbook: python_calamine.CalamineWorkbook, name: str | None, 
                 return sheet
     first = sheets or [workbook.get_sheet_by_name(workbook.sheet_names[0], load_merged_cells=merges)]
     return max(first, key=lambda sheet: sheet.height)
-
-
-def cell_text(value: object) -> str:
-    """A value as a spreadsheet shows it: 12, not 12.0."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return "" if value is None else str(value)
-
-
-def _guarded(value: Any) -> Any:
-    risky = isinstance(value, str) and _FORMULA.match(value) and not NUMBER.fullmatch(value)
-    return f"'{value}" if risky else value
-
-
-def _unguarded(cell: str) -> str:
-    return cell[1:] if _guarded(cell[1:]) == cell else cell
-
-
-def _rows_of(frames: Iterable[pd.DataFrame]) -> Iterator[Iterable[Any]]:
-    for position, frame in enumerate(frames):
-        if position == 0:
-            yield list(frame.columns)
-        # Iterating over NumPy columns keeps a float32 short: 0.1, not 0.10000000149011612.
-        columns = [(column.to_numpy(), column.isna().to_numpy()) for _, column in frame.items()]
-        cells = ([None if gap else value for value, gap in zip(*pair, strict=True)] for pair in columns)
-        yield from zip(*cells, strict=True)
-
-
-def _write_workbook(path: Path, rows: Iterable[Iterable[Any]]) -> None:
-    import openpyxl
-
-    workbook = openpyxl.Workbook(write_only=True)
-    sheet = workbook.create_sheet()
-
-    def as_cell(value: Any) -> Any:
-        if not isinstance(value, str):
-            return float(str(value)) if isinstance(value, np.floating) else value
-        legal = re.sub("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], value)
-        cell = openpyxl.cell.WriteOnlyCell(sheet, legal)
-        cell.data_type = "s"
-        return cell
-
-    try:
-        for number, row in enumerate(rows, start=1):
-            if number > EXCEL_ROWS:
-                raise InputError(f"A workbook holds at most {EXCEL_ROWS:,} rows. Write a .csv file instead.")
-            sheet.append(list(map(as_cell, row)))
-    finally:
-        workbook.save(path)  # Also removes openpyxl's own temporary file.
