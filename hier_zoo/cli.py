@@ -2,6 +2,7 @@
 
 import ast
 import errno
+import gc
 import os
 import sys
 import warnings
@@ -44,14 +45,19 @@ class Commands(click.Group):
 
 def start_keras() -> None:
     """Imports Keras with standard error muted: TensorFlow prints notices that no setting turns off."""
+    if "keras" in sys.modules:
+        return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     kept = os.dup(2)
     with open(os.devnull, "w") as void:  # noqa: PTH123
         os.dup2(void.fileno(), 2)
+    gc.disable()  # The imports make a million lasting objects, which no collection need ever visit.
     try:
         with naming_missing_backend():
             import keras  # noqa: F401
     finally:
+        gc.freeze()
+        gc.enable()
         os.dup2(kept, 2)
         os.close(kept)
 
@@ -98,7 +104,7 @@ def check_answer_file(path: Path) -> None:
         return
     with suppress(Exception):  # What pandas cannot read is not ours.
         if suffix == ".xlsx":
-            [earlier] = pd.read_excel(path, None, nrows=0).values()
+            [earlier] = pd.read_excel(path, None, nrows=0, engine="openpyxl").values()
         else:
             earlier = pd.read_csv(path, sep="\t" if suffix == ".tsv" else ",", nrows=0, encoding="utf-8-sig")
         first, *middle, last = (heading.rstrip("_") for heading in earlier)

@@ -1,5 +1,6 @@
 """The Keras model class that every builder returns."""
 
+import inspect
 from collections.abc import Mapping
 from functools import partial
 from itertools import zip_longest
@@ -22,6 +23,7 @@ from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
 from hier_zoo.objectives import Batch, Objective
 from hier_zoo.optimizers import Adam
 from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.tf_data import with_pipelines
 
 FORMAT_VERSION = 1
 CAPSULES = "__capsules__"
@@ -202,22 +204,33 @@ class HierarchicalModel(keras.Model):
         self.compile(**keras.saving.deserialize_keras_object(config))
         self.optimizer.build(self.trainable_variables)
 
-    def fit(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As in Keras. Arrays are checked first, and labels may take any form of `Taxonomy.encode`."""
-        x, y = self._checked(x, y)
-        if isinstance(validation := kwargs.get("validation_data"), tuple | list):
-            kwargs["validation_data"] = (*self._checked(*validation[:2]), *validation[2:])
-        if kwargs.get("class_weight") and isinstance(y, np.ndarray) and y.ndim > 1:
+        arguments = self._arguments(super().fit, args, kwargs)
+        if isinstance(validation := arguments["validation_data"], tuple | list):
+            arguments["validation_data"] = (*self._checked(*validation[:2]), *validation[2:])
+        if arguments["class_weight"] and isinstance(arguments["y"], np.ndarray) and arguments["y"].ndim > 1:
             raise InputError("class_weight needs leaf ids as labels. With other labels, pass sample_weight.")
         self.calibration = None
-        return super().fit(x, y, *args, **kwargs)
+        return super().fit(**with_pipelines(arguments))
 
-    def evaluate(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
-        return super().evaluate(*self._checked(x, y), *args, **kwargs)
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        return super().evaluate(**with_pipelines(self._arguments(super().evaluate, args, kwargs)))
 
-    def predict(self, x: Any, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
+    def predict(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
         """Raw scores by level. `hier_zoo.predict` gives names and confidences."""
-        return self._visible(super().predict(self._checked(x, None)[0], *args, **kwargs), False)
+        return self._visible(
+            super().predict(**with_pipelines(self._arguments(super().predict, args, kwargs))), False
+        )
+
+    def _arguments(self, method: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+        """All the arguments of a Keras method by name, with the images and labels checked."""
+        bound = inspect.signature(method).bind(*args, **kwargs)
+        bound.apply_defaults()
+        arguments = dict(bound.arguments)
+        arguments.update(arguments.pop("kwargs", {}))
+        arguments["x"], labels = self._checked(arguments["x"], arguments.get("y"))
+        return arguments | ({"y": labels} if "y" in arguments else {})
 
     def _checked(self, images: Any, labels: Any) -> tuple[Any, Any]:
         if not (isinstance(images, HOST_DATA) or ops.is_tensor(images)):

@@ -13,6 +13,7 @@ import hier_zoo
 from experiments.benchmarks import plain
 from hier_zoo import hardware
 from hier_zoo.layers import CapsuleRouting
+from hier_zoo.tf_data import with_pipelines
 
 EPOCHS = 4  # The first compiles.
 
@@ -111,7 +112,9 @@ def theirs(name, jit_compile):
     del model
     marks = [time.perf_counter()]
     timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: marks.append(time.perf_counter()))
-    copy.fit(inputs, targets, case.batch, EPOCHS, verbose=0, callbacks=[timer])
+    feed = {"x": inputs, "y": tuple(targets), "batch_size": case.batch}
+    # Keras' own pipeline for arrays stalls at random, which would flatter us.
+    copy.fit(**with_pipelines(feed | {"shuffle": True}), epochs=EPOCHS, verbose=0, callbacks=[timer])
     return summary(case, np.diff(marks).tolist())
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hier_zoo import augmentation, hardware
+from hier_zoo import augmentation, hardware, tf_data
 from hier_zoo.data.dataset import Split
 from hier_zoo.data.splits import class_weights
 from hier_zoo.taxonomy import Taxonomy
@@ -58,10 +58,7 @@ def epoch_of(split: Split, taxonomy: Taxonomy, plan: Plan, seed: int, epoch: int
         first = next(generate())
         signature = keras.tree.map_structure(lambda part: tf.TensorSpec(part.shape, part.dtype), first)
         dataset = tf.data.Dataset.from_generator(generate_reusing_memory, output_signature=signature)
-    options = tf.data.Options()
-    # Keras would add an autotuned prefetch, whose thread sleeps up to a minute when the epoch ends.
-    options.autotune.enabled = False
-    return dataset.prefetch(2 * plan.steps_per_execution).with_options(options)
+    return tf_data.prefetched(dataset, 2 * plan.steps_per_execution)
 
 
 def _batches(split: Split, taxonomy: Taxonomy, plan: Plan, seed: int, epoch: int) -> Batches:
