@@ -28,5 +28,5 @@ class HierarchicalMetrics(keras.metrics.Metric):
         self.totals.assign_add(ops.sum(table, axis=0))
 
     def result(self) -> dict[str, Tensor]:
-        totals = dict(zip(counts.count_names(self.taxonomy), ops.unstack(self.totals), strict=True))
+        totals = dict(zip(counts.count_names(self.taxonomy), ops.unstack(self.totals.value), strict=True))
         return counts.summarise(self.taxonomy, totals, xp=ops)

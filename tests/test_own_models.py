@@ -53,7 +53,11 @@ def test_an_edited_model_never_gets_the_old_results(define, tmp_path):
     first = train(tmp_path / "run")
     define("return x * 2", "return x*2  # The same.")
     assert train(tmp_path / "run").metrics == first.metrics
-    for edit in [("x * 2", "x * 3"), ("units=4", "units=5"), ("Gate()(", "Gate()(0.5 * ")]:
+    for edit in [
+        ("x * 2", "x * 3"),
+        ("units=4", "units=5"),
+        ("GlobalAveragePooling2D", "GlobalMaxPooling2D"),
+    ]:
         define(*edit)
         with pytest.raises(InputError, match="layers or code have changed"):
             train(tmp_path / "run")
