@@ -42,6 +42,10 @@ def has_gpu() -> bool:
     return bool(gpus())
 
 
+def is_tensorflow_cpu() -> bool:
+    return keras.backend.backend() == "tensorflow" and not has_gpu()
+
+
 def warn_of_unused_gpu() -> None:
     """Without CUDA's libraries, both backends fall back to the CPU."""
     if NVIDIA_DRIVER.exists() and not has_gpu() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):

@@ -23,7 +23,7 @@ def never_alone(network: Callable[[Any], Any], inputs: Any, anywhere: bool = Fal
     convolution on AVX2, which is 40 to 400 times slower.
     """
     first = keras.tree.flatten(inputs)[0]
-    at_risk = anywhere or (keras.backend.backend() == "tensorflow" and not hardware.has_gpu())
+    at_risk = anywhere or hardware.is_tensorflow_cpu()
     if not at_risk or first.shape[0] not in (None, 1):
         return network(inputs)
     count = ops.shape(first)[0]

@@ -26,7 +26,8 @@ def batched(arrays: tuple[Any, ...], batch_size: int | None, shuffle: bool = Fal
     """Shuffled anew in each epoch, which Keras 3.16 does not do for arrays."""
     import tensorflow as tf
 
-    tensors, count = keras.tree.map_structure(tf.constant, arrays), len(arrays[0])
+    with tf.device("CPU"):
+        tensors, count = keras.tree.map_structure(tf.constant, arrays), len(arrays[0])
     rows = tf.data.Dataset.range(count)
     rows = (rows.shuffle(count) if shuffle else rows).batch(batch_size or DEFAULT_BATCH)
     return prefetched(

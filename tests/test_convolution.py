@@ -9,7 +9,7 @@ from hier_zoo.layers import Conv3x3, convolution
 pytestmark = pytest.mark.both_backends
 
 
-@pytest.mark.parametrize("size", [(1, 1), (2, 2), (3, 3), (4, 4), (7, 7), (8, 8), (1, 5), (6, 2)])
+@pytest.mark.parametrize("size", [(1, 1), (2, 2), (3, 3), (4, 4), (7, 7), (8, 8), (1, 5), (6, 2), (16, 14)])
 def test_winograd_equals_correlation(size):
     generator = np.random.default_rng(size)
     images, kernel = (

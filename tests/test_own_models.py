@@ -9,6 +9,7 @@ import hier_zoo
 from hier_zoo import InputError
 from hier_zoo.cli import main
 from hier_zoo.models import registry
+from hier_zoo.training import own_models
 
 SOURCE = """
 import keras, hier_zoo
@@ -61,6 +62,15 @@ def test_an_edited_model_never_gets_the_old_results(define, tmp_path):
         define(*edit)
         with pytest.raises(InputError, match="layers or code have changed"):
             train(tmp_path / "run")
+
+
+@pytest.mark.parametrize("name", ["h_capsnet", "resnet50"])
+def test_a_design_does_not_depend_on_the_seed_or_on_earlier_models(name):
+    def design(seed, **options):
+        keras.utils.set_random_seed(seed)
+        return own_models.design(hier_zoo.build(name, RAGGED, width=0.06, **options))
+
+    assert design(0) == design(1) != design(0, momentum=0.5)
 
 
 def test_an_unregistered_layer_is_told_of_and_can_be_passed(define, tmp_path, monkeypatch):

@@ -90,7 +90,9 @@ WRITTEN = {
 
 
 def test_open_identifications_stop_at_the_family(tmp_path):
-    written = WRITTEN | {name: f"Canidae > {name}" for name in ("Vulpes sp.", "Canis sp. 2")}
+    written = WRITTEN | {
+        name: f"Canidae > {name}" for name in ("Vulpes sp.", "Canis sp. 2", "Canis lupus L. subsp. arctos")
+    }
     rows = [
         (photo(tmp_path / f"{n}.png"), f"Site {n % 2}", "Canidae", name) for n, name in enumerate(written)
     ]
@@ -103,7 +105,13 @@ def test_open_identifications_match_a_species_list(authority, tmp_path):
     taxonomy = Taxonomy.from_paths(
         [(family, name + authority) for _, family, name in PATHS], ["Family", "Species"]
     )
-    written = ["Castor fiber", "Canis sp.", "unknown", "Parus_major", "Vulpes vulpes (Linnaeus, 1758)"]
+    written = [
+        "Castor fiber",
+        "Canis sp." if authority else "Canis lupus?",
+        "unknown",
+        "Parus_major",
+        "Vulpes vulpes (Linnaeus, 1758)",
+    ]
     rows = [(photo(tmp_path / f"{n}.png"), name) for n, name in enumerate(written)]
     with pytest.warns(match="without a label are left out .1.: row 4"):
         found = labels(sheet(tmp_path, "Photo;Species", rows), taxonomy=taxonomy)

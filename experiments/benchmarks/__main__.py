@@ -5,37 +5,48 @@ import sys
 import tempfile
 from concurrent.futures.process import BrokenProcessPool
 
+import pandas as pd
+
 from experiments.benchmarks import inputs, scoring
 from experiments.benchmarks.timing import isolated, python_seconds
 
+TURNS = 3
 STEPS = ("ba_cnn", "ht_capsnet", "head", "efficientnet_b7")
 
 
 def step(name, machine):
-    def show(label, result):
-        figures = (
-            f"{result['ms']:9.1f} ms {result['peak_gib']:5.1f} GiB, compiled in {result['compile_s']:3.0f} s"
-        )
+    def timed(side, setting):
+        result = isolated(f"steps.{side}", name, setting)
+        label = f"ours, {setting}" if side == "ours" else "plain, XLA" if setting else "plain"
+        figures = "{ms:9.1f} ms {peak_gib:5.1f} GiB, compiled in {compile_s:3.0f} s".format(**result)
         print(f"{name:<16}{label:<22}{figures}", flush=True)
+        return result
 
-    baselines = []
+    tried = {}
     # On a CPU, TensorFlow may be faster without XLA. The baseline is whichever wins.
     for xla in (True,) if machine["gpu"] or machine["backend"] == "jax" else (False, True):
         try:
-            baselines.append(isolated("steps.theirs", name, xla))
-            show("plain, XLA" if xla else "plain", baselines[-1])
+            tried[xla] = timed("theirs", xla)
         except BrokenProcessPool:
             print(f"{name}: the plain formulation (XLA: {xla}) was killed, probably for memory")
-    for dtype in dict.fromkeys([machine["dtype"], "float32"]):
-        result = isolated("steps.ours", name, dtype)
-        show(f"ours, {dtype}", result)
-        if best := min(baselines, key=lambda baseline: baseline["ms"], default=None):
-            print(
-                f"{'':<16}{best['ms'] / result['ms']:.1f} times as fast, in "
-                f"{result['peak_gib'] / best['peak_gib']:.2f} of the memory; "
-                f"{result['ms'] / result['floor_ms']:.1f} times the floor of {result['floor_ms']:.1f} ms",
-                flush=True,
-            )
+    if not tried:
+        return
+    xla = min(tried, key=lambda setting: tried[setting]["ms"])
+    theirs, ours = [tried[xla]], {dtype: [] for dtype in (machine["dtype"], "float32")}
+    # The sides take turns, so that a busy neighbour slows both. One turn of a very slow step is enough.
+    for turn in range(1 if machine["gpu"] or tried[xla]["ms"] > 5000 else TURNS):
+        theirs += [timed("theirs", xla)] if turn else []
+        for dtype, results in ours.items():
+            results.append(timed("ours", dtype))
+    plain = pd.DataFrame(theirs).median()
+    for dtype, results in ours.items():
+        own = pd.DataFrame(results).median()
+        print(
+            f"{name} in {dtype}: {plain.ms / own.ms:.1f} times as fast ({own.ms:.1f} : {plain.ms:.1f} ms), "
+            f"in {own.peak_gib / plain.peak_gib:.2f} of the memory; {own.ms / own.floor_ms:.1f} times the "
+            f"floor of {own.floor_ms:.1f} ms",
+            flush=True,
+        )
 
 
 def start():

@@ -11,7 +11,7 @@ import hier_zoo
 from experiments.benchmarks.inputs import write_photos
 from experiments.benchmarks.timing import median_seconds, python_seconds
 
-BATCH, STEPS, MANY = 64, 4, 1024
+BATCH, STEPS, MANY = 64, 6, 512
 
 
 def measure(name):

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from hier_zoo.layers import AttentionFusion, Conv3x3, Pixels, TaxonomyRouting
+from hier_zoo.layers import AttentionFusion, BatchNormalization, Conv3x3, Pixels, TaxonomyRouting
 
 
 def squash(vectors):
@@ -33,12 +33,13 @@ def with_weights(layer, inputs, *weights):
 
 
 def stock_part(model, start, ends):
-    """The part of our `model` between two tensors, with stock convolutions and a copy of its weights."""
+    """The part of our `model` between two tensors, with stock layers and a copy of its weights."""
 
     def stock(layer):
         if isinstance(layer, keras.Model):
             return keras.models.clone_model(layer, clone_function=stock)
-        return (layers.Conv2D if isinstance(layer, Conv3x3) else type(layer)).from_config(layer.get_config())
+        kinds = {Conv3x3: layers.Conv2D, BatchNormalization: layers.BatchNormalization}
+        return kinds.get(type(layer), type(layer)).from_config(layer.get_config())
 
     ours = keras.Model(start, ends)
     copy = keras.models.clone_model(ours, clone_function=stock)

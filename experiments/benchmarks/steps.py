@@ -29,7 +29,7 @@ class Case:
     @property
     def steps(self):
         """In an epoch. On a CPU, BA-CNN's plain step takes many seconds."""
-        return 192 if hardware.has_gpu() else 2 if self.model == "ba_cnn" else 6
+        return 192 if hardware.has_gpu() else 2 if self.model == "ba_cnn" else 5
 
     def build(self, dtype):
         backbone = self.backbone or keras.Sequential(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import keras
 
-from hier_zoo.layers import Conv3x3
+from hier_zoo.layers import BatchNormalization, Conv3x3
 from hier_zoo.layers.common import Tensor
 
 FILTERS = (64, 128, 256, 512, 512)
@@ -32,7 +32,7 @@ class ConvStyle:
         return max(4, round(count * self.width))
 
     def norm(self, x: Tensor, name: str) -> Tensor:
-        return keras.layers.BatchNormalization(momentum=self.momentum, name=f"{name}_norm")(x)
+        return BatchNormalization(momentum=self.momentum, name=f"{name}_norm")(x)
 
     def unit(
         self, x: Tensor, filters: int, name: str, size: int = 3, stride: int = 1, padding: str = "same"

@@ -71,7 +71,8 @@ class Matcher:
 
     def steps(self, name: str) -> NamePath:
         """`name`, or what a biologist means by it: a genus and an epithet, a coarser class, or nothing."""
-        if self.spellings(name):
+        is_doubted = self._unauthored and name.endswith("?") and loose(name) not in self._loose
+        if self.spellings(name) and not is_doubted:
             return (name,)
         if scientific.is_unidentified(name):
             return ()

@@ -201,7 +201,7 @@ def _labels_in(taxonomy: Taxonomy, frame: pd.DataFrame, file: Path) -> np.ndarra
     if taxonomy.depth not in named.values():
         for name in frame.columns.difference(list(named), sort=False):
             last = (_names_in(cell, matcher)[-1] for cell in _sample(frame[name]))
-            cells = [step for cell in last for step in matcher.steps(cell)[-1:]]
+            cells = [(cell, *matcher.steps(cell))[-1] for cell in last]
             found = [len(nodes[-1]) for cell in cells if (nodes := matcher.nodes(cell))]
             if 2 * len(found) > len(cells):
                 columns[name] = float(np.mean(found))

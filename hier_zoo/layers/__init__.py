@@ -4,12 +4,14 @@ from hier_zoo.layers.attention import AttentionFusion
 from hier_zoo.layers.capsules import CapsuleLengths, JoinParents, PrimaryCapsules, Squash
 from hier_zoo.layers.convolution import Conv3x3
 from hier_zoo.layers.heads import AncestorScores, ConditionalPrior
+from hier_zoo.layers.normalization import BatchNormalization
 from hier_zoo.layers.pixels import Pixels
 from hier_zoo.layers.routing import CapsuleRouting, TaxonomyRouting
 
 __all__ = [
     "AncestorScores",
     "AttentionFusion",
+    "BatchNormalization",
     "CapsuleLengths",
     "CapsuleRouting",
     "ConditionalPrior",

@@ -13,9 +13,9 @@ from hier_zoo.layers.common import Tensor, serializable
 # Interpolation points, in the order that keeps rounding errors small; the last is always infinity.
 POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)
 TILE = 4
-LARGEST_SIDE = 8
-# Above one tile, the transforms only pay for themselves with this many channels.
-MANY_CHANNELS = 128
+LARGEST_SIDE = 16
+# Above one tile, the transforms only pay for themselves with this many filters.
+MANY_FILTERS = 128
 
 
 @serializable
@@ -31,8 +31,8 @@ class Conv3x3(keras.layers.Conv2D):
         super().__init__(filters, kernel_size, padding=padding, **kwargs)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        side, channels = max(inputs.shape[1:3]), inputs.shape[3]
-        small = training and side <= (LARGEST_SIDE if channels >= MANY_CHANNELS else TILE)
+        largest = LARGEST_SIDE if self.filters >= MANY_FILTERS else TILE
+        small = training and max(inputs.shape[1:3]) <= largest
         stock_is_best = (
             not small if self.compute_dtype == "float32" else self.compute_dtype == hardware.fastest_dtype()
         )
@@ -47,35 +47,34 @@ class Conv3x3(keras.layers.Conv2D):
 
 
 def winograd(images: Tensor, kernel: Tensor) -> Tensor:
-    """A 3×3 "same" convolution as four matrix products (Lavin & Gray 2016).
+    """A 3×3 "same" convolution as matrix products (Lavin & Gray 2016).
 
-    A 4×4 tile takes 36 multiplications per channel pair, not 144.
+    A 4×4 tile takes 36 multiplications per channel pair, not 144. Axes: p and q count the products,
+    and i and j the tiles, down and across.
     """
     (_, height, width, channels), filters = images.shape, kernel.shape[-1]
-    from_pixels, from_taps, to_pixels = _transforms(height, width)
-    products = len(from_taps)
-    pixels = ops.reshape(ops.transpose(images, (1, 2, 0, 3)), (height * width, -1))
-    tiles = ops.reshape(ops.matmul(from_pixels, pixels), (products, -1, channels))
-    taps = ops.reshape(ops.matmul(from_taps, ops.reshape(kernel, (9, -1))), (products, channels, filters))
-    outputs = ops.matmul(to_pixels, ops.reshape(ops.matmul(tiles, taps), (len(from_pixels), -1)))
-    return ops.transpose(ops.reshape(outputs, (height, width, -1, filters)), (2, 0, 1, 3))
+    (rows_in, row_taps, rows_out), (columns_in, column_taps, columns_out) = map(_along_axis, (height, width))
+    p, q = len(row_taps), len(column_taps)
+    i = len(rows_in) // p
+
+    def swapped(values: Tensor, *shape: int) -> Tensor:
+        return ops.transpose(ops.reshape(values, (*shape, -1)), (0, 2, 1, 3))
+
+    x = ops.matmul(rows_in, ops.reshape(ops.transpose(images, (1, 2, 0, 3)), (height, -1)))
+    x = ops.matmul(columns_in[None], ops.reshape(x, (p * i, width, -1)))
+    tiles = ops.reshape(swapped(x, p, i, q), (p * q, -1, channels))
+    taps = ops.matmul(np.kron(row_taps, column_taps), ops.reshape(kernel, (9, -1)))
+    x = swapped(ops.matmul(tiles, ops.reshape(taps, (p * q, channels, filters))), p, q, i)
+    x = ops.matmul(columns_out[None], ops.reshape(x, (p * i, len(columns_in), -1)))
+    x = ops.matmul(rows_out, ops.reshape(x, (p * i, -1)))
+    return ops.transpose(ops.reshape(x, (height, width, -1, filters)), (2, 0, 1, 3))
 
 
 @cache
-def _transforms(height: int, width: int) -> tuple[np.ndarray, ...]:
-    """Matrices over whole maps. Transformed values are ordered by product, then by tile."""
-    (rows_in, row_taps, rows_out), (columns_in, column_taps, columns_out) = map(_along_axis, (height, width))
-    from_pixels = np.einsum("pih,qjw->pqijhw", rows_in, columns_in).reshape(-1, height * width)
-    to_pixels = np.einsum("pih,qjw->hwpqij", rows_out, columns_out).reshape(height * width, -1)
-    return tuple(
-        matrix.astype("float32") for matrix in (from_pixels, np.kron(row_taps, column_taps), to_pixels)
-    )
-
-
-def _along_axis(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Toom-Cook's input `(product, tile, size)`, kernel `(product, 3)` and output transforms."""
+def _along_axis(size: int) -> tuple[np.ndarray, ...]:
+    """Toom-Cook's input `(product × tile, size)`, kernel `(product, 3)` and output transforms."""
     if size == 1:  # Only the middle tap meets a pixel.
-        return np.ones((1, 1, 1)), np.array([[0.0, 1.0, 0.0]]), np.ones((1, 1, 1))
+        return tuple(np.array([row], "float32") for row in ([1], [0, 1, 0], [1]))
     tile = min(size, TILE)
     tiles, products = -(-size // tile), tile + 2
 
@@ -86,4 +85,9 @@ def _along_axis(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for number, start in enumerate(range(0, size, tile)):
         inputs[:, number, start : start + products] = np.linalg.inv(evaluation(products)).T
         outputs[:, number, start : start + tile] = evaluation(tile)
-    return inputs[..., 1 : size + 1], evaluation(3), outputs[..., :size]
+    matrices = (
+        inputs[..., 1 : size + 1].reshape(-1, size),
+        evaluation(3),
+        outputs[..., :size].reshape(-1, size).T,
+    )
+    return tuple(np.ascontiguousarray(matrix, "float32") for matrix in matrices)

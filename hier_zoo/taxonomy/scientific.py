@@ -10,8 +10,11 @@ _GENUS_ONLY = re.compile(
     r"(?:cf\.? )?([^\W\d_]+)(?: (?:spp?|indet)\.?| (?:cf|aff)\.? .+|(?: [a-z-]+)? ?\?)|cf\.? ([^\W\d_]+) .+",
     re.IGNORECASE,
 )
-# A year, an abbreviation or brackets tell an authority from a cultivar.
-_AUTHORITY = re.compile(r"([A-Z][a-z]+(?: [a-z-]+){1,2}) (?=\([A-Z]|[A-Z].*(?:\.|\b[12]\d{3}\b)).+")
+# A year, an abbreviation or brackets tell an authority from a cultivar. A lower rank may follow it.
+_AUTHORITY = re.compile(
+    r"([A-Z][a-z]+(?: [a-z-]+){1,2}) (?=\([A-Z]|[A-Z].*(?:\.|\b[12]\d{3}\b))"
+    r"(?!.* (?:subsp|ssp|var|f|cv|x|×)\.? ['A-Za-z]{3}).+"
+)
 
 
 def is_unidentified(name: str) -> bool:

@@ -35,8 +35,8 @@ def design(model: HierarchicalModel) -> str:
     settings = [
         keras.saving.serialize_keras_object(layer)["config"] for layer in [*model.layers, model.objective]
     ]
-    # Keras numbers the layers that have no name by how many the process has made.
-    unnumbered = re.sub(r'(?<=[a-z])_\d+"', '"', json.dumps(settings, default=str))
+    # Keras numbers unnamed layers by how many the process has made, and stores a lambda with its file's name.
+    unnumbered = re.sub(r'(_\d+)+(?=")|"code": "[^"]*"', "", json.dumps(settings, default=str))
     return hashlib.sha256(repr([unnumbered, *map(_code, functions)]).encode()).hexdigest()[:16]
 
 
@@ -65,7 +65,7 @@ def _within(model: HierarchicalModel) -> list[keras.Layer]:
     found = [model]
     for layer in found:
         attributes = (value if isinstance(value, list) else [value] for value in vars(layer).values())
-        for inner in chain(getattr(layer, "layers", []), *attributes):
+        for inner in chain(layer.layers if isinstance(layer, keras.Model) else [], *attributes):
             if isinstance(inner, keras.Layer) and inner not in found:
                 found.append(inner)
     return found

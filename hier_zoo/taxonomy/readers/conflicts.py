@@ -11,6 +11,7 @@ from hier_zoo.taxonomy.tree import Taxonomy
 
 POLICIES = ("error", "majority", "separate", "several_parents")
 BY_MAJORITY = " by majority."
+_MOST_SPELL_CHECKED = 20_000
 _OUTCOMES = {"separate": "kept as separate classes", "several_parents": "kept as one class"}
 
 # The rows that put a name under each of its parents, by name.
@@ -83,7 +84,9 @@ def _likely_typos(paths: Sequence[NamePath]) -> list[str]:
     """Siblings one letter apart in a long word, of which one has a few rows and the other more."""
     counts, found = Counter(filter(None, paths)), {}
     seen: dict[NamePath, NamePath] = {}
-    for path, count in counts.most_common() if min(counts.values()) < max(counts.values()) else ():
+    if len(counts) > _MOST_SPELL_CHECKED or min(counts.values()) == max(counts.values()):
+        return []
+    for path, count in counts.most_common():
         *parents, name = path
         for at in (at for word in re.finditer(r"[^\W\d_]{5,}", name) for at in range(*word.span())):
             for shorter in (name, name[:at] + name[at + 1 :]):
