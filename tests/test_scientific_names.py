@@ -82,6 +82,7 @@ WRITTEN = {
     "Canis lupus Linnaeus, 1758": "Canidae > Canis lupus",
     "Canis lupus (L.)": "Canidae > Canis lupus",
     "Canis sp.": "Canidae",
+    "Canis\u00a0spp.": "Canidae",
     "Canis cf. lupus": "Canidae",
     "Canis lupus?": "Canidae",
     "indet.": "Canidae",

@@ -17,6 +17,11 @@ _AUTHORITY = re.compile(
 )
 
 
+def _spaced(name: str) -> str:
+    """Names copied from the web often hold no-break spaces."""
+    return " ".join(name.split())
+
+
 def is_unidentified(name: str) -> bool:
     return bool(_UNIDENTIFIED.fullmatch(name))
 
@@ -27,7 +32,7 @@ def sure_genus(name: str) -> str | None:
     >>> [sure_genus(name) for name in ("Canis sp.", "Canis cf. lupus", "Canis lupus?", "Canis sp. 2")]
     ['Canis', 'Canis', 'Canis', None]
     """
-    match = _GENUS_ONLY.fullmatch(name)
+    match = _GENUS_ONLY.fullmatch(_spaced(name))
     return match and (match[1] or match[2])
 
 
@@ -37,12 +42,12 @@ def without_authority(name: str) -> str:
     >>> list(map(without_authority, ["Bufo bufo (Linnaeus, 1758)", "Salix alba L.", "Salix alba Tristis"]))
     ['Bufo bufo', 'Salix alba', 'Salix alba Tristis']
     """
-    match = _AUTHORITY.fullmatch(name)
+    match = _AUTHORITY.fullmatch(_spaced(name))
     return match[1] if match else name
 
 
 def are_binomials(names: Collection[str]) -> bool:
-    return 2 * sum(bool(re.match(r"[A-Z][a-z]+[ _]+[a-z]", name)) for name in names) > len(names)
+    return 2 * sum(bool(re.match(r"[A-Z][a-z]+[\s_]+[a-z]", name)) for name in names) > len(names)
 
 
 def are_epithets(names: Collection[str]) -> bool:
@@ -56,7 +61,7 @@ def meant(names: Collection[str]) -> dict[str, str]:
     `Carex sp.` stays a class while no species of Carex is named.
     """
     sure = {name for name in names if not sure_genus(name)}
-    genera = {name.partition(" ")[0].casefold() for name in sure if " " in name}
+    genera = {words[0].casefold() for words in map(str.split, sure) if len(words) > 1}
     found = {}
     for name in names:
         if is_unidentified(name) or (sure_genus(name) or "").casefold() in genera:
