@@ -19,6 +19,7 @@ def prefetched(dataset: Any, batches: int = 2) -> Any:
 
     options = tf.data.Options()
     options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
     return dataset.prefetch(batches).with_options(options)
 
 

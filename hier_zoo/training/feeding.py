@@ -17,6 +17,7 @@ from hier_zoo.training.step import Plan
 
 Batches = Iterator[tuple[dict[str, np.ndarray]]]
 STEPS_PER_DISPATCH = 32
+SMALL_EPOCH_BYTES = 2**26
 
 
 def resident_inputs(split: Split, devices: int) -> tuple[tuple[int, ...], str] | None:
@@ -51,11 +52,13 @@ def epoch_of(split: Split, taxonomy: Taxonomy, plan: Plan, seed: int, epoch: int
         _keep_freed_memory()
         return generate()
 
-    if plan.resident:  # Row numbers are small enough to hand over at once, so no step waits for Python.
-        stacked = keras.tree.map_structure(lambda *parts: np.stack(parts), *generate())
-        dataset = tf.data.Dataset.from_tensor_slices(stacked)
+    first = next(generate())
+    # A generator has to be traced for every epoch, which can take longer than a small one's steps.
+    if first[0]["inputs"].nbytes * plan.steps_per_epoch <= SMALL_EPOCH_BYTES:
+        stacked = keras.tree.map_structure(lambda *parts: np.stack(parts), *generate_reusing_memory())
+        with tf.device("CPU"):
+            dataset = tf.data.Dataset.from_tensor_slices(stacked)
     else:
-        first = next(generate())
         signature = keras.tree.map_structure(lambda part: tf.TensorSpec(part.shape, part.dtype), first)
         dataset = tf.data.Dataset.from_generator(generate_reusing_memory, output_signature=signature)
     return tf_data.prefetched(dataset, 2 * plan.steps_per_execution)
