@@ -4,7 +4,7 @@ import keras
 import numpy as np
 import pytest
 
-from hier_zoo.backbones import applications
+from hier_zoo.backbones import applications, rebuilding
 from hier_zoo.backbones.body import IMAGENET_MEAN, IMAGENET_STD
 from hier_zoo.errors import InputError
 
@@ -87,6 +87,19 @@ def test_every_family_runs_and_reloads(name, tmp_path):
     for symbolic, before, after in zip(network.outputs, network(images), reloaded(images), strict=True):
         assert tuple(before.shape[1:]) == symbolic.shape[1:]
         np.testing.assert_allclose(after, before, rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["vgg16", pytest.param("mobilenet_v3_small", marks=pytest.mark.slow)])
+def test_faster_layers_leave_the_network_as_it_was(name):
+    stock = applications.body(name, (32, 32)).network
+    faster = rebuilding.with_faster_layers(stock)
+    assert not {type(layer) for layer in faster.layers} & {
+        keras.layers.DepthwiseConv2D,
+        keras.layers.BatchNormalization,
+    }
+    assert any(type(layer) in rebuilding.FASTER.values() for layer in faster.layers)
+    for ours, theirs in zip(faster(PIXELS), stock(PIXELS), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
 
 def test_local_weights_give_the_saved_network(tmp_path):

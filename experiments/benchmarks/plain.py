@@ -9,7 +9,8 @@ import keras
 import numpy as np
 from keras import layers, ops
 
-from hier_zoo.layers import AttentionFusion, BatchNormalization, Conv3x3, Pixels, TaxonomyRouting
+from hier_zoo.backbones.rebuilding import FASTER
+from hier_zoo.layers import AttentionFusion, Pixels, TaxonomyRouting
 
 
 def squash(vectors):
@@ -38,7 +39,7 @@ def stock_part(model, start, ends):
     def stock(layer):
         if isinstance(layer, keras.Model):
             return keras.models.clone_model(layer, clone_function=stock)
-        kinds = {Conv3x3: layers.Conv2D, BatchNormalization: layers.BatchNormalization}
+        kinds = {ours: kind for kind, ours in FASTER.items()}
         return kinds.get(type(layer), type(layer)).from_config(layer.get_config())
 
     ours = keras.Model(start, ends)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -16,8 +15,8 @@ from hier_zoo.backbones.body import (
     is_published,
     require_full_width,
 )
+from hier_zoo.backbones.rebuilding import FEWEST_FILTERS, rebuilt
 from hier_zoo.errors import InputError, require_known
-from hier_zoo.layers import Conv3x3
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,6 @@ APPLICATIONS = {
     "xception": Application("Xception", SYMMETRIC, smallest=71),
 }
 NAMES = tuple(APPLICATIONS)
-FEWEST_FILTERS = 4
 
 
 def body(
@@ -92,10 +90,8 @@ def body(
         raise InputError(f"width must be above 0, not {width}.")
 
     model = _constructed(name, (*(max(side, application.smallest) for side in size), 3), weights)
-    if width != 1 or any(map(_is_plain_3x3, model.layers)):
-        stock, model = model, keras.models.clone_model(model, clone_function=lambda old: _rebuilt(old, width))
-        if weights is not None:
-            model.set_weights(stock.get_weights())
+    if width != 1:
+        model = rebuilt(model, width)
     for layer in model.layers:
         if momentum is not None and isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = momentum
@@ -168,28 +164,6 @@ def _constructed(name: str, input_shape: tuple[int, ...], weights: Weights) -> k
     except (OSError, ValueError, KeyError) as error:
         reason = str(error).splitlines()[0]
         raise InputError(f"Could not load {path} into {name!r}: {reason}\nPass {wanted}.") from error
-
-
-def _is_plain_3x3(layer: Any) -> bool:
-    plain = {
-        "kernel_size": (3, 3),
-        "strides": (1, 1),
-        "dilation_rate": (1, 1),
-        "padding": "same",
-        "groups": 1,
-    }
-    same = type(layer) is keras.layers.Conv2D and all(getattr(layer, key) == plain[key] for key in plain)
-    return same and layer.use_bias
-
-
-def _rebuilt(layer: Any, width: float) -> Any:
-    """The layer with `width` times its filters, as a `Conv3x3` where that trains faster."""
-    config = layer.get_config()
-    if "filters" in config and width != 1:
-        config["filters"] = max(FEWEST_FILTERS, round(config["filters"] * width))
-    if "target_shape" in config:  # Squeeze-and-excitation reshapes to its channel count.
-        config["target_shape"] = (*config["target_shape"][:-1], -1)
-    return (Conv3x3 if _is_plain_3x3(layer) else type(layer)).from_config(config)
 
 
 def _stored_scaling(efficientnet: keras.Model) -> Scaling:

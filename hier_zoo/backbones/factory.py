@@ -8,8 +8,10 @@ from typing import TypeVar
 import keras
 import numpy as np
 
+from hier_zoo import hardware
 from hier_zoo.backbones import applications, base, custom, hub, vgg16_start
 from hier_zoo.backbones.body import Body, Size, Weights, require_full_width
+from hier_zoo.backbones.rebuilding import with_faster_layers
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.footprint import Footprint
 from hier_zoo.layers import Pixels
@@ -114,10 +116,15 @@ class Trunk(base.ConvStyle):
         if name in base.BLOCKS:
             return self._from_base(images, name, size, rgb)
         if hub.serves(name, self.weights):
-            return self._from_body(images, hub.body(name, size, weights=self.weights, width=self.width))
-        body = applications.body(name, size, weights=self.weights, width=self.width, momentum=self.momentum)
+            body = hub.body(name, size, weights=self.weights, width=self.width)
+        else:
+            body = applications.body(
+                name, size, weights=self.weights, width=self.width, momentum=self.momentum
+            )
         if self.fast_start and self.weights is None:
             applications.silence_residuals(body.network)
+        if not (self.frozen or hardware.has_gpu()):  # The copy takes seconds, and only helps a CPU to train.
+            body = replace(body, network=with_faster_layers(body.network))
         return self._from_body(images, body)
 
     def _from_base(self, images: Tensor, name: str, size: Size, rgb: bool) -> Features:

@@ -3,6 +3,7 @@
 from hier_zoo.layers.attention import AttentionFusion
 from hier_zoo.layers.capsules import CapsuleLengths, JoinParents, PrimaryCapsules, Squash
 from hier_zoo.layers.convolution import Conv3x3
+from hier_zoo.layers.depthwise import DepthwiseConv2D
 from hier_zoo.layers.heads import AncestorScores, ConditionalPrior
 from hier_zoo.layers.normalization import BatchNormalization
 from hier_zoo.layers.pixels import Pixels
@@ -16,6 +17,7 @@ __all__ = [
     "CapsuleRouting",
     "ConditionalPrior",
     "Conv3x3",
+    "DepthwiseConv2D",
     "JoinParents",
     "Pixels",
     "PrimaryCapsules",
