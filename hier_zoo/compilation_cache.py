@@ -53,11 +53,14 @@ def _enable_on_tensorflow(folder: Path) -> None:
     if TENSORFLOW_FLAG in flags:
         return
     # Keras would take the error from a truncated entry for the end of the data.
+    stamp = folder.with_suffix(".checked")
+    checked = stamp.stat().st_mtime if stamp.exists() else 0
     for entry in folder.glob("*.pb"):
         with suppress(message.DecodeError):
-            if empty_pb2.Empty().ParseFromString(entry.read_bytes()):
+            if entry.stat().st_mtime < checked or empty_pb2.Empty().ParseFromString(entry.read_bytes()):
                 continue
         entry.unlink()
+    stamp.touch()
     os.environ["TF_XLA_FLAGS"] = f'{flags} {TENSORFLOW_FLAG}"{folder.as_posix()}"'.strip()
 
 

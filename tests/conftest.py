@@ -3,6 +3,8 @@ import tempfile
 
 import pytest
 
+import hier_zoo  # noqa: F401  Before TensorFlow, so that oneDNN is on whichever tests are collected.
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 # Test models are tiny, so optimising their machine code takes longer than running it.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes")

@@ -1,4 +1,6 @@
+import json
 import os
+from pathlib import Path
 
 import keras
 import pytest
@@ -13,6 +15,32 @@ model.set_weights([numpy.full(weight.shape, 0.3) for weight in model.weights])
 model.compile("sgd", "mse", jit_compile=True)
 print(json.dumps(model.fit(numpy.ones((2, 3)), numpy.zeros((2, 3)), epochs=2, verbose=0).history["loss"]))
 """
+TRAIN = """
+import json, sys, hier_zoo, small_models
+settings = small_models.small_options("capsnet") | json.loads(sys.argv[1])
+run = hier_zoo.train("capsnet", small_models.small_data(), jit_compile=True, verbose=False, **settings)
+print(run.history["loss"][0])
+"""
+
+
+def compiled_steps(cache):
+    entries = cache.glob("compiled/*/*")
+    return {
+        entry: entry.stat().st_mtime_ns for entry in entries if entry.match("*.pb") or "train" in entry.name
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.both_backends
+def test_other_seeds_epochs_and_rates_reuse_the_compiled_step(tmp_path):
+    def train(**settings):
+        environment = os.environ | {"HIER_ZOO_CACHE": str(tmp_path)}
+        return run_python(TRAIN, json.dumps(settings), env=environment, cwd=Path(__file__).parent)
+
+    loss, written = train(epochs=2), compiled_steps(tmp_path)
+    assert train(epochs=3, learning_rate=0.05) != loss
+    train(epochs=2, seed=1)
+    assert written and compiled_steps(tmp_path) == written
 
 
 @pytest.mark.slow
@@ -21,12 +49,7 @@ def test_a_second_process_reuses_the_compilation_and_survives_a_truncated_one(tm
     environment = os.environ | {"HIER_ZOO_CACHE": str(tmp_path / "my cache")}
 
     def steps():
-        entries = tmp_path.glob("my cache/compiled/*/*")
-        return {
-            entry: entry.stat().st_mtime_ns
-            for entry in entries
-            if entry.match("*.pb") or "train" in entry.name
-        }
+        return compiled_steps(tmp_path / "my cache")
 
     losses, written = run_python(COMPILE, env=environment), steps()
     assert written and losses[1] < losses[0]

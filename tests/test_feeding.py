@@ -44,6 +44,7 @@ def test_resident_images_and_long_dispatches_train_the_same_weights(monkeypatch,
     checkpoints = []
     monkeypatch.setattr(runs, "write_arrays", lambda path, arrays: checkpoints.append(list(arrays)))
     monkeypatch.setattr(feeding, "hardware", SimpleNamespace(**vars(hardware) | {"has_gpu": lambda: False}))
+    monkeypatch.setattr(feeding, "SMALL_EPOCH_BYTES", 1000)  # The row numbers fit, and the images do not.
     streamed, streamed_checkpoint = train(tmp_path / "streamed"), checkpoints[0]
     checkpoints.clear()
     pretend_gpu(monkeypatch)

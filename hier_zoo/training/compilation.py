@@ -62,9 +62,9 @@ def trainer_for(model: HierarchicalModel, plan: Plan, architecture: Any) -> Iter
         with scope():
             step = _step_of_a_copy(model, plan).prepare()
         local = step if plan.devices == 1 else _step_of_a_copy(model, plan)
-        kept.append((key, Trainer(step, local, scope), values_of(step.optimizer.variables)))
+        kept.append((key, Trainer(step, local, scope), values_of(step.optimizer_state)))
     _, trainer, first_state = kept[0]
-    assign(trainer.step.optimizer.variables, first_state)
+    assign(trainer.step.optimizer_state, first_state)
     _copy_state(own, trainer.step)
     yield trainer
     _copy_state(trainer.step, own)

@@ -34,7 +34,7 @@ class Progress:
     best_weights: list[np.ndarray] = field(default_factory=list)
 
     def save(self, path: Path, step: Step) -> None:
-        state = values_of([*step.model_state, *step.optimizer.variables])
+        state = values_of([*step.model_state, *step.optimizer_state])
         arrays = {f"state{n}": value for n, value in enumerate(state)}
         arrays |= {f"best{n}": value for n, value in enumerate(self.best_weights)}
         runs.write_arrays(path, {"history": json.dumps(self.history), **arrays})
@@ -45,7 +45,7 @@ class Progress:
             state, best = (
                 [stored[name] for name in stored if name.startswith(kind)] for kind in ("state", "best")
             )
-            assign([*step.model_state, *step.optimizer.variables], state)
+            assign([*step.model_state, *step.optimizer_state], state)
             return cls(json.loads(stored["history"].item()), best)
 
 

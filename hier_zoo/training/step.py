@@ -21,6 +21,7 @@ from hier_zoo.optimizers import Adam
 from hier_zoo.recipes import Recipe
 
 ATTENTION = "__attention__"
+RATE_TABLE_SIZE = 2**19  # Steps; HT-CapsNet's protocol takes 375,000 on Fashion-MNIST.
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,15 @@ class Plan:
 
 
 class RateTable(keras.optimizers.schedules.LearningRateSchedule):
-    def __init__(self, rates: np.ndarray) -> None:
-        self.rates = rates
+    """Each step's rate, in a padded variable: with other rates or epochs, the compiled step is the same."""
+
+    def fill(self, optimizer: keras.Optimizer, rates: np.ndarray) -> None:
+        size = max(RATE_TABLE_SIZE, len(rates))
+        self.rates = optimizer.add_variable((size,), dtype="float32", name="rates")
+        self.rates.assign(np.pad(rates, (0, size - len(rates)), "edge"))
 
     def __call__(self, step: Tensor) -> Tensor:
-        return ops.take(self.rates, ops.minimum(ops.cast(step, "int32"), len(self.rates) - 1))
+        return ops.take(self.rates, ops.minimum(ops.cast(step, "int32"), self.rates.shape[0] - 1))
 
 
 class MeanAttention(keras.metrics.Metric):
@@ -86,6 +91,7 @@ class Step(keras.Model):
         self.level_loss = model.default_loss(plan.recipe.label_smoothing)
         self.hierarchical_metrics = HierarchicalMetrics(model.taxonomy)
         self.resident: keras.Variable = None
+        self.schedule = RateTable()
 
     def call(self, batch: dict[str, Tensor], training: bool = True) -> dict[str, Any]:
         recipe, slots, weights = self.plan.recipe, batch["slots"], batch["weights"]
@@ -142,14 +148,12 @@ class Step(keras.Model):
         if plan.resident:
             shape, dtype = plan.resident
             self.resident = self.add_weight(shape=shape, initializer="zeros", dtype=dtype, trainable=False)
-        common = {
-            "learning_rate": RateTable(recipe.learning_rates(plan.steps_per_epoch)),
-            "weight_decay": recipe.weight_decay or None,
-        }
+        common = {"learning_rate": self.schedule, "weight_decay": recipe.weight_decay or None}
         if recipe.optimizer == "sgd":
             optimizer = keras.optimizers.SGD(momentum=0.9, nesterov=True, **common)
         else:
             optimizer = Adam(**common)
+        self.schedule.fill(optimizer, recipe.learning_rates(plan.steps_per_epoch))
         if any(layer.compute_dtype == "float16" for layer in self.network.layers):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         self.built = True
@@ -164,6 +168,10 @@ class Step(keras.Model):
         """The weights and the dropout seeds."""
         variables = [*self.trainable_variables, *self.non_trainable_variables]
         return [variable for variable in variables if variable is not self.resident]
+
+    @property
+    def optimizer_state(self) -> list[keras.Variable]:
+        return [variable for variable in self.optimizer.variables if variable is not self.schedule.rates]
 
 
 def values_of(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
