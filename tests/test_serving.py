@@ -58,6 +58,14 @@ def test_the_saved_model_answers_alike_in_a_process_without_hier_zoo(model, serv
     assert serve(served, "classes") == RAGGED.classes
 
 
+def test_the_saved_model_refuses_images_of_another_size(served):
+    import tensorflow as tf
+
+    # A Flatten would take this one: it has as many pixels.
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"\[7,8,32,3\].*\[\?,16,16,3\]"):
+        serve(served, images=IMAGES.reshape(7, 8, 32, 3))
+
+
 def test_answers_are_paths_whose_confidence_never_rises(model):
     noise = np.random.default_rng(0).integers(0, 256, (300, *SHAPE), np.uint8)
     answers = hier_zoo.predict(model, noise)

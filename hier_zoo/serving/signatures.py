@@ -25,6 +25,8 @@ def write_saved_model(decoder: Decoder, folder: Path) -> None:
 
     @tf.function(input_signature=[pixels], autograph=False)
     def everything(images: Any) -> dict[str, Any]:
+        # Called from Python, a signature does not hold its inputs to their declared shape.
+        images = tf.ensure_shape(images, pixels.shape, name="image_size")
         scores = never_alone(partial(network, training=False), tf.cast(images, tf.float32), anywhere=True)
         slots, probabilities = decoder(scores, xp=keras.ops)
         outputs = {}
