@@ -7,7 +7,6 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -92,28 +91,6 @@ def assignments(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
         except (ValueError, SyntaxError):
             parsed[name.replace("-", "_")] = value
     return parsed
-
-
-def check_answer_file(path: Path) -> None:
-    """Earlier answers may be replaced, but not labels, nor answers with columns or sheets added."""
-    import pandas as pd
-
-    if (suffix := path.suffix.lower()) not in (".csv", ".tsv", ".txt", ".xlsx"):
-        raise InputError(f"--out must end in .csv, .tsv or .xlsx, not be {str(path)!r}.")
-    if not path.is_file() or not path.stat().st_size:
-        return
-    with suppress(Exception):  # What pandas cannot read is not ours.
-        if suffix == ".xlsx":
-            [earlier] = pd.read_excel(path, None, nrows=0, engine="openpyxl").values()
-        else:
-            earlier = pd.read_csv(path, sep="\t" if suffix == ".tsv" else ",", nrows=0, encoding="utf-8-sig")
-        first, *middle, last = (heading.rstrip("_") for heading in earlier)
-        levels = sum(heading.endswith("_confidence") for heading in middle)
-        if (first, last) == ("file", "error") and len(middle) - ("rank" in middle) <= 2 * levels > 0:
-            return
-    raise InputError(
-        f"{path} holds something other than earlier answers. Delete it, or choose another --out."
-    )
 
 
 taxonomy_options = options(
@@ -226,10 +203,8 @@ def evaluate(run: str, data: str, split: str | None, method: str, precision: flo
 @decoding_options
 def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any) -> None:
     """Name the classes of image files, or of all images in folders."""
-    if out:
-        check_answer_file(Path(out))
     start_keras()
-    from hier_zoo.prediction import predict_stream
+    from hier_zoo.prediction import check_answer_file, predict_stream
     from hier_zoo.sheets import write_sheet
 
     def frames() -> Iterator[Any]:
@@ -239,6 +214,7 @@ def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any)
             yield frame.round(4)
 
     if out:
+        check_answer_file(Path(out))
         write_sheet(out, frames())
         click.echo(f"Wrote {out}")
     else:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -121,6 +122,26 @@ def predict_stream(
     frames = (_file_frames if _are_paths(images) else _array_frames)(decoder, images, top_k, count)
     for number, frame in enumerate(frames):
         yield frame.set_axis(frame.index + number * count)
+
+
+def check_answer_file(path: Path) -> None:
+    """Earlier answers may be replaced, but not labels, nor answers with columns or sheets added."""
+    if (suffix := path.suffix.lower()) not in (".csv", ".tsv", ".txt", ".xlsx"):
+        raise InputError(f"--out must end in .csv, .tsv or .xlsx, not be {str(path)!r}.")
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(Exception):  # What pandas cannot read is not ours.
+        if suffix == ".xlsx":
+            [earlier] = pd.read_excel(path, None, nrows=0, engine="openpyxl").values()
+        else:
+            earlier = pd.read_csv(path, sep="\t" if suffix == ".tsv" else ",", nrows=0, encoding="utf-8-sig")
+        first, *middle, last = (heading.rstrip("_") for heading in earlier)
+        levels = sum(heading.endswith("_confidence") for heading in middle)
+        if (first, last) == ("file", "error") and len(middle) - ("rank" in middle) <= 2 * levels > 0:
+            return
+    raise InputError(
+        f"{path} holds something other than earlier answers. Delete it, or choose another --out."
+    )
 
 
 def _are_paths(images: Any) -> bool:

@@ -1,6 +1,5 @@
 """Times one side of one case of the training step."""
 
-import math
 import resource
 import statistics
 import time
@@ -12,7 +11,7 @@ import numpy as np
 import hier_zoo
 from experiments.benchmarks import plain
 from hier_zoo import hardware
-from hier_zoo.layers import CapsuleRouting
+from hier_zoo.studies.measures import flops
 from hier_zoo.tf_data import with_pipelines
 
 EPOCHS = 4  # The first compiles.
@@ -143,17 +142,6 @@ def peak_gib():
 def floor_ms(model, batch):
     """The step's direct arithmetic at this device's matrix rate, or its weight traffic if slower."""
 
-    def multiplications(layer):
-        if isinstance(layer, keras.Model):
-            return sum(map(multiplications, layer.layers))
-        kernel = getattr(layer, "kernel", None)
-        if kernel is None:
-            return 0
-        return math.prod(kernel.shape) * (1 if isinstance(layer, CapsuleRouting) else positions(layer))
-
-    def positions(layer):
-        return math.prod(layer.output.shape[1:-1]) if isinstance(layer.output, keras.KerasTensor) else 1
-
     def seconds(operation, tensor):
         times = []
         for _ in range(5):
@@ -167,6 +155,4 @@ def floor_ms(model, batch):
     per_multiplication = seconds(keras.ops.matmul, square) / side**3
     # An addition moves three arrays; a step moves at least seven the size of the weights.
     per_weight = seconds(keras.ops.add, keras.ops.ones((4 * side, 4 * side))) / (4 * side) ** 2 * 7 / 3
-    return 1000 * max(
-        3 * batch * multiplications(model) * per_multiplication, model.count_params() * per_weight
-    )
+    return 1000 * max(3 * batch * flops(model) / 2 * per_multiplication, model.count_params() * per_weight)

@@ -45,8 +45,9 @@ def resolved_recipe(
             name, family, data.name, len(data.train), data.input_shape, known, hardware.has_gpu()
         )
         recipe = recipes.resolve(recipe, job)
+    every_option = registry.every_option()
     for option in recipe.options:  # One recipe serves many models, so another model's option is passed over.
-        require_known("recipe option", option, registry.every_option())
+        require_known("recipe option", option, every_option)
     defaults = {"dtype": hardware.fastest_dtype(), "input_shape": data.input_shape, **recipe.options}
     if options.get("backbone", defaults.get("backbone")) != defaults.get("backbone"):
         defaults.pop("weights", None)  # They belong to the recipe's own backbone.
