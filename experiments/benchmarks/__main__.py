@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from concurrent.futures.process import BrokenProcessPool
+from itertools import product
 
 import pandas as pd
 
@@ -33,8 +34,9 @@ def step(name, machine):
         return
     xla = min(tried, key=lambda setting: tried[setting]["ms"])
     theirs, ours = [tried[xla]], {dtype: [] for dtype in (machine["dtype"], "float32")}
-    # The sides take turns, so that a busy neighbour slows both. One turn of a very slow step is enough.
-    for turn in range(1 if machine["gpu"] or tried[xla]["ms"] > 5000 else TURNS):
+    # The sides take turns, so that a busy neighbour slows both. One turn of a very slow case is enough.
+    is_slow = tried[xla]["ms"] > 5000 or tried[xla]["compile_s"] > 45
+    for turn in range(1 if machine["gpu"] or is_slow else TURNS):
         theirs += [timed("theirs", xla)] if turn else []
         for dtype, results in ours.items():
             results.append(timed("ours", dtype))
@@ -59,6 +61,12 @@ def start():
         )
 
 
+def precision():
+    for model, dtype in product(("ba_cnn", "ht_capsnet"), ("float32", "mixed_bfloat16")):
+        mean, deviation = isolated("precision.exact_match", model, dtype)
+        print(f"{model:<16}{dtype:<16}exact match {mean:.3f} ± {deviation:.3f}", flush=True)
+
+
 def models(names):
     for number, name in enumerate(names):
         figures = isolated("interfaces.measure", name)
@@ -73,7 +81,7 @@ def main():
     machine = isolated("steps.machine")
     print(f"{machine['hardware']}; {machine['backend']}")
     cases = {name: lambda name=name: step(name, machine) for name in STEPS}
-    cases |= {"start": start, "score": scoring.main, "inputs": inputs.main}
+    cases |= {"start": start, "precision": precision, "score": scoring.main, "inputs": inputs.main}
     cases |= {"models": lambda: models(machine["models"])}
     cases |= {f"models/{name}": lambda name=name: models([name]) for name in machine["models"]}
     chosen = sys.argv[1:] or [*STEPS[: 3 + machine["gpu"]], "start", "score"]

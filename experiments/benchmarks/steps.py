@@ -15,6 +15,7 @@ from hier_zoo.studies.measures import flops
 from hier_zoo.tf_data import with_pipelines
 
 EPOCHS = 4  # The first compiles.
+CUB_BATCH = 32 if hardware.has_gpu() else 8  # On a CPU, the plain side takes a GiB for each image.
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,8 @@ class Case:
 CASES = {
     "ba_cnn": Case("ba_cnn", "cifar10", 128, 32, "base_c"),
     "ht_capsnet": Case("ht_capsnet", "cifar100", 32, 32, "base_b"),
-    "head": Case("ht_capsnet", "cub200", 32 if hardware.has_gpu() else 8, 64, None),
-    "efficientnet_b7": Case("ht_capsnet", "cub200", 32, 64, "efficientnet_b7"),
+    "head": Case("ht_capsnet", "cub200", CUB_BATCH, 64, None),
+    "efficientnet_b7": Case("ht_capsnet", "cub200", CUB_BATCH, 64, "efficientnet_b7"),
 }
 
 

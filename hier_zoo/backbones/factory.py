@@ -8,7 +8,6 @@ from typing import TypeVar
 import keras
 import numpy as np
 
-from hier_zoo import hardware
 from hier_zoo.backbones import applications, base, custom, hub, vgg16_start
 from hier_zoo.backbones.body import Body, Size, Weights, require_full_width
 from hier_zoo.backbones.rebuilding import with_faster_layers
@@ -123,7 +122,7 @@ class Trunk(base.ConvStyle):
             )
         if self.fast_start and self.weights is None:
             applications.silence_residuals(body.network)
-        if not (self.frozen or hardware.has_gpu()):  # The copy takes seconds, and only helps a CPU to train.
+        if not self.frozen:  # The copy takes seconds, and only helps training.
             body = replace(body, network=with_faster_layers(body.network))
         return self._from_body(images, body)
 
