@@ -1,4 +1,4 @@
-"""Copies of stock Keras networks: narrower, or of our layers that train faster on a CPU."""
+"""Copies of stock Keras networks: narrower, or of our layers that train faster."""
 
 from typing import Any
 

@@ -19,6 +19,7 @@ class DepthwiseConv2D(keras.layers.DepthwiseConv2D):
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         is_usual = self.data_format == "channels_last" and self.dilation_rate == (1, 1) and not self.use_bias
+        is_usual = is_usual and None not in inputs.shape[1:]
         if not (training and is_usual and self.compute_dtype == "float32" and hardware.is_tensorflow_cpu()):
             return super().call(inputs)
         import tensorflow as tf

@@ -12,7 +12,7 @@ class BatchNormalization(keras.layers.BatchNormalization):
     """Keras' layer, with the same weights and results.
 
     Keras' formula takes some twenty passes over a feature map without XLA, and a dozen kernels with it.
-    Training steps use TensorFlow's fused kernel on its CPU, and a shorter formula in half precision.
+    Training steps use TensorFlow's fused kernel on its CPU, and a shorter formula in bfloat16.
     """
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
@@ -24,7 +24,7 @@ class BatchNormalization(keras.layers.BatchNormalization):
             and not (self.synchronized or getattr(self, "renorm", False))
         )
         is_fusable = self.compute_dtype == "float32" and len(inputs.shape) == 4
-        if is_usual and is_plain_step and self.compute_dtype == "bfloat16" != self.variable_dtype:
+        if is_usual and is_plain_step and self.dtype_policy.name == "mixed_bfloat16":
             outputs, mean, variance = self._in_one_pass(inputs)
         elif is_usual and is_plain_step and is_fusable and hardware.is_tensorflow_cpu():
             outputs, mean, variance = self._fused(inputs)

@@ -12,7 +12,7 @@ from hier_zoo.layers.common import Tensor
 class Votes:
     """The votes `v[b, i, k] = inputs[b, i] @ kernel[i, :, k]`. Training states how many `sums` it takes.
 
-    Every sum is one batched product with one table. Where e is well below both d and the batch size, the
+    Every sum is one batched product with one table. Where e is below both d and the batch size, the
     votes are never formed: the table is the kernel, and intermediates have size e in place of d.
     One `einsum` a sum would be shorter, but TensorFlow's transposes the whole table each time.
     """
@@ -20,7 +20,7 @@ class Votes:
     def __init__(self, inputs: Tensor, kernel: Tensor, sums: int = 0) -> None:
         self.inputs = inputs
         self.count, size, self.classes, self.dim = kernel.shape
-        # Without XLA, the products of the other way cost as much as votes of twice the size.
+        # TensorFlow's CPU fuses nothing, so there votes up to twice that size are still the faster way.
         largest = 2 * size if hardware.is_tensorflow_cpu() else size
         self.formed = self.dim <= largest or (inputs.shape[0] or self.dim) <= size
         if self.formed:
