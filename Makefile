@@ -7,17 +7,21 @@ INSTALLED := .venv/.installed
 quickstart: $(INSTALLED)
 	$(BIN)/python experiments/quickstart.py
 
-# The two backends run side by side; JAX repeats the tests that are marked for both.
+# Two jobs at a time. JAX repeats the tests that are marked for both backends, and then leaves its core
+# to the longest file.
 test: $(INSTALLED)
-	$(MAKE) -j2 --output-sync=target --no-print-directory test-tensorflow test-jax
+	$(MAKE) -j2 --output-sync=target --no-print-directory test-tensorflow test-jax test-contract
 
 test-all: $(INSTALLED)
 	$(MAKE) --no-print-directory test SELECT="(slow or not slow)"
 
 SELECT := not slow
-.PHONY: test-tensorflow test-jax
+CONTRACT := tests/test_contract.py
+.PHONY: test-tensorflow test-jax test-contract
 test-tensorflow: $(INSTALLED)
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -m "$(SELECT)" tests hier_zoo --doctest-modules
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -m "$(SELECT)" tests hier_zoo --doctest-modules --ignore $(CONTRACT)
+test-contract: $(INSTALLED)
+	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -m "$(SELECT)" $(CONTRACT) -p no:cacheprovider
 test-jax: $(INSTALLED)
 	KERAS_BACKEND=jax $(BIN)/pytest -q -m "both_backends and $(SELECT)" -p no:cacheprovider
 
