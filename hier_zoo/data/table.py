@@ -1,28 +1,25 @@
 """Photos listed in a table, a row each, with their labels."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from hier_zoo.data.columns import holds_mostly, sample_cells, undecided_column
 from hier_zoo.data.images import IMAGE_SUFFIXES, suffix_of
-from hier_zoo.data.listing import SPLIT_WORDS, TEST, TRAIN, Listing, warn
-from hier_zoo.data.locating import Locator
+from hier_zoo.data.listing import TRAIN, Listing, warn
 from hier_zoo.data.matching import Label, Matcher
-from hier_zoo.errors import InputError, listed, option, require_known
+from hier_zoo.data.photo_columns import read_photo_columns
+from hier_zoo.errors import InputError, option, require_known
 from hier_zoo.files import PathLike
 from hier_zoo.sheets.reading import read_grid
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.labels import NamePath, loose
 from hier_zoo.taxonomy.readers import taxonomy_from_frame
 
-_IMAGE_HEADING = re.compile(r"(image|img|photo|picture|file)(s|id|name|file|path)?|path|id")
 _LABEL_HEADINGS = ("label", "labels", "class", "classname", "category")
-_FLAG_HEADING = re.compile(rf"is({'|'.join(SPLIT_WORDS)})(image|img|set)?")
-_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False, "": False}
-_CELLS_SAMPLED = 200
 
 
 def list_table(
@@ -43,14 +40,9 @@ def list_table(
         None if name is None else _column(frame, file, name)
         for name in (image_column, label_column, group_column, split_column)
     )
-    root = file.parent if image_folder is None else Path(image_folder).expanduser()
-    if not root.is_dir():
-        raise InputError(f"{option('path')} must be the folder that holds the images, but {root} is none.")
-    locator = Locator(root)
-    image_column = image_column or _image_column(frame, file, locator)
-    frame = _without(frame, frame[image_column] == "", f"{file}: rows without an image are left out")
-    split_column = split_column or _split_column(frame.drop(columns=image_column), file)
-    rest = frame.drop(columns=[image_column, *filter(None, [split_column])])
+    photos, photo_columns = read_photo_columns(frame, file, image_folder, image_column, split_column)
+    frame = frame.loc[photos.index]
+    rest = frame.drop(columns=photo_columns)
     if label_column:
         rest = frame[[label_column]]
     elif group_column and not levels and taxonomy is None:
@@ -64,13 +56,14 @@ def list_table(
         labels = _labels_in(taxonomy, rest, file)
     unlabelled = labels.max(axis=1) < 0
     frame = _without(frame, unlabelled, f"{file}: rows without a label are left out")
-    parts = _parts(frame[split_column], file) if split_column else np.full(len(frame), TRAIN, np.int8)
+    photos = photos.loc[frame.index]
+    parts = photos["part"].to_numpy(np.int8)
     if TRAIN not in parts:
         raise InputError(f"{file} has no labelled row to train on.")
     groups = None
     if group_column:
         groups = np.array([cell.casefold() or None for cell in frame[group_column]], dtype=object)
-    files = np.array(locator.locate(frame[image_column]), dtype=object)
+    files = photos["file"].to_numpy(object)
     return Listing(taxonomy, files, labels[~unlabelled], parts, groups)
 
 
@@ -96,80 +89,11 @@ def _column(frame: pd.DataFrame, file: Path, name: str) -> str:
     return name
 
 
-def _sample(column: pd.Series) -> list[str]:
-    """Distinct cells from all over a column."""
-    cells = column[column != ""].unique()
-    return list(cells[:: max(1, len(cells) // _CELLS_SAMPLED)])
-
-
-def _mostly(column: pd.Series, holds: Callable[[str], bool]) -> bool:
-    cells = _sample(column)
-    return 2 * sum(map(holds, cells)) > len(cells)
-
-
-def _undecided(file: Path, what: str, found: Sequence[str], frame: pd.DataFrame, fix: str) -> InputError:
-    if found:
-        return InputError(f"{file}: any of {listed(list(map(repr, found)))} could hold {what}. {fix}")
-    return InputError(f"{file}: none of {listed(list(map(repr, frame)))} seems to hold {what}. {fix}")
-
-
-def _image_column(frame: pd.DataFrame, file: Path, locator: Locator) -> str:
-    found = [name for name in frame if _mostly(frame[name], _names_image)]
-    found = found or [name for name in frame if _IMAGE_HEADING.fullmatch(loose(name))]
-    if len(found) > 1:
-        found = [name for name in found if loose(name) != "id"]
-        # Such as a URL beside the path of its download.
-        here = [name for name in found if _mostly(frame[name], locator.exists)]
-        found = here or found
-    if len(found) != 1:
-        fix = f"Name the column with {option('image_column')}."
-        if not found:
-            fix += (
-                f" If the file is a taxonomy, load the folder of photos, with this as {option('taxonomy')}."
-            )
-        raise _undecided(file, "the images' paths", found, frame, fix)
-    return found[0]
-
-
-def _split_column(frame: pd.DataFrame, file: Path) -> str | None:
-    def is_split(name: str) -> bool:
-        cells = [loose(cell) for cell in _sample(frame[name])]
-        if _FLAG_HEADING.fullmatch(loose(name)):
-            return set(cells) <= _FLAGS.keys()
-        parts = {SPLIT_WORDS.get(cell) for cell in cells}
-        # A column of vehicles may hold "train" too.
-        return (loose(name) == "split" and bool(cells)) or parts == {TRAIN} or len(parts - {None}) > 1
-
-    found = list(filter(is_split, frame))
-    found = [name for name in found if loose(name) == "split"] or found
-    if len(found) > 1:
-        raise _undecided(file, "the split", found, frame, f"Name the column with {option('split_column')}.")
-    return found[0] if found else None
-
-
-def _parts(column: pd.Series, file: Path) -> np.ndarray:
-    meanings = {"": TRAIN, **SPLIT_WORDS}
-    if flag := _FLAG_HEADING.fullmatch(loose(column.name)):
-        flagged = SPLIT_WORDS[flag[1]]
-        meanings = {
-            word: flagged if on else TEST if flagged == TRAIN else TRAIN for word, on in _FLAGS.items()
-        }
-    first_rows = column.drop_duplicates()
-    if unknown := [
-        f"{cell!r} (row {row})" for row, cell in first_rows.items() if loose(cell) not in meanings
-    ]:
-        raise InputError(
-            f"{file}: the split column {column.name!r} holds {listed(unknown, most=5)}. Write train, "
-            "validation or test, or rename the column if it is no split."
-        )
-    return column.map({cell: meanings[loose(cell)] for cell in first_rows}).to_numpy(np.int8)
-
-
 def _own_taxonomy(
     frame: pd.DataFrame, file: Path, levels: Sequence[str] | None, on_conflict: str
 ) -> tuple[Taxonomy, np.ndarray]:
     """The tree that the table's own columns spell out, and each row's ids."""
-    with_paths = [name for name in frame if _mostly(frame[name], lambda cell: " > " in cell)]
+    with_paths = [name for name in frame if holds_mostly(frame[name], lambda cell: " > " in cell)]
     if len(with_paths) == 1 and not levels:
         frame = frame[with_paths]
     if frame.shape[1] == 1:
@@ -200,7 +124,7 @@ def _labels_in(taxonomy: Taxonomy, frame: pd.DataFrame, file: Path) -> np.ndarra
     columns: dict[str, float] = dict(named)
     if taxonomy.depth not in named.values():
         for name in frame.columns.difference(list(named), sort=False):
-            last = (_names_in(cell, matcher)[-1] for cell in _sample(frame[name]))
+            last = (_names_in(cell, matcher)[-1] for cell in sample_cells(frame[name]))
             cells = [(cell, *matcher.steps(cell))[-1] for cell in last]
             found = [len(nodes[-1]) for cell in cells if (nodes := matcher.nodes(cell))]
             if 2 * len(found) > len(cells):
@@ -209,11 +133,11 @@ def _labels_in(taxonomy: Taxonomy, frame: pd.DataFrame, file: Path) -> np.ndarra
     ordered = sorted(columns, key=columns.__getitem__) or obvious[:1]
     fix = f"Name the column with {option('label_column')}."
     if not ordered:
-        raise _undecided(file, "the taxonomy's classes", [], frame, fix)
+        raise undecided_column(file, "the taxonomy's classes", [], frame, fix)
     if len({round(columns.get(name, 0)) for name in ordered}) < len(ordered):
         labelled = [name for name in ordered if name in obvious]
         if len(labelled) != 1:
-            raise _undecided(file, "the label", ordered, frame, fix)
+            raise undecided_column(file, "the label", ordered, frame, fix)
         ordered = labelled
 
     codes = frame.groupby(ordered, sort=False).ngroup().to_numpy()
