@@ -1,0 +1,50 @@
+"""How the name of a class, column or folder is cleaned and compared."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+
+NamePath = tuple[str, ...]
+PATH_SEPARATOR = " > "
+
+# What a file name cannot hold, and what people write in its place or leave out.
+_PUNCTUATION = re.compile(r"""[/\\:*?"<>|,.'’-]""")
+_LEADING_NUMBER = re.compile(r"^(?:\d+|n\d{8})[\s._-]+(?=.)")
+
+
+def clean_name(text: str) -> str:
+    """Puts a name on one line and composes its accents."""
+    if not text.isprintable():
+        lines = [line.strip() for line in re.split(r"[\0\t\n\r]", text)]
+        text = " ".join(filter(None, lines))
+    return unicodedata.normalize("NFC", text).strip()
+
+
+@lru_cache(maxsize=1 << 16)
+def fold_name(name: str, *, punctuation: bool = False) -> str:
+    """Returns the form in which names are compared: without case, spaces and underscores.
+
+    With `punctuation`, the marks that a file name may have lost do not count either.
+
+    >>> fold_name("Red_Fox"), fold_name("T-shirt/top"), fold_name("T-shirt/top", punctuation=True)
+    ('redfox', 't-shirt/top', 'tshirttop')
+    """
+    folded = re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    if punctuation:
+        return _PUNCTUATION.sub("", folded) or folded
+    return folded
+
+
+def drop_leading_number(name: str) -> str:
+    """Removes the number or WordNet id that datasets put before a folder's name.
+
+    >>> drop_leading_number("005.Oak_Tree"), drop_leading_number("n02085620-Chihuahua")
+    ('Oak_Tree', 'Chihuahua')
+    """
+    return _LEADING_NUMBER.sub("", name)
+
+
+def join_path(names: Sequence[str]) -> str:
+    """Writes a path as `animal > pet > cat`."""
+    return PATH_SEPARATOR.join(names)
