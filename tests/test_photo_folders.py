@@ -185,3 +185,12 @@ def test_wrong_sources_and_options(tmp_path, monkeypatch, source, options, messa
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match=message):
         load_dataset(source, **options)
+
+
+def test_a_class_without_photos_is_named(tmp_path):
+    write_folders(tmp_path / "photos", ["owl", "crow", "fox", "bird"])
+    (tmp_path / "tree.csv").write_text("group,kind\nbird,owl\nbird,crow\nbird,wren\nmammal,fox\n")
+    data = load_dataset(tmp_path / "photos", taxonomy=tmp_path / "tree.csv")
+    assert data.leaves_without_images == [("bird", "wren")]
+    assert str(data).endswith("Classes without training images (1): bird > wren")
+    assert "without" not in str(load_dataset(tmp_path / "photos"))

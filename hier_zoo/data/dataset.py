@@ -10,8 +10,9 @@ import numpy as np
 
 from hier_zoo.data import pixels, splits
 from hier_zoo.data.pixels import Images
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, listed
 from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.taxonomy.names import NamePath, join_path
 
 __all__ = ["Dataset", "Images", "Split"]
 
@@ -109,6 +110,13 @@ class Dataset:
     def input_shape(self) -> tuple[int, ...]:
         return tuple(self.train.images.shape[1:])
 
+    @property
+    def leaves_without_images(self) -> list[NamePath]:
+        """The name paths of the leaves that have no training image, which a model cannot learn."""
+        trained = self.taxonomy.to_slots(self.train.labels)[:, -1]
+        has_images = np.isin(self.taxonomy.leaf_slots[:, -1], trained)
+        return [self.taxonomy.leaves[leaf] for leaf in np.flatnonzero(~has_images)]
+
     def with_validation(self, fraction: float, seed: int = 0) -> Self:
         """Moves a stratified `fraction` of the training images to a validation split, unless there is one."""
         if self.validation is not None:
@@ -144,7 +152,10 @@ class Dataset:
     def __repr__(self) -> str:
         sizes = ", ".join(f"{len(split):,} {part}" for part, split in self._splits())
         levels = ", ".join(f"{level} ({len(names):,})" for level, names in self.taxonomy.classes.items())
-        return f"Dataset {self.name!r}: {sizes} images of shape {self.input_shape}; levels {levels}"
+        summary = f"Dataset {self.name!r}: {sizes} images of shape {self.input_shape}; levels {levels}"
+        if empty := [join_path(leaf) for leaf in self.leaves_without_images]:
+            summary += f"\nClasses without training images ({len(empty):,}): {listed(empty)}"
+        return summary
 
 
 def _array_split(
