@@ -1,7 +1,8 @@
 """A 3×3 convolution that trains fast on small feature maps on a CPU."""
 
+import math
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -47,47 +48,59 @@ class Conv3x3(keras.layers.Conv2D):
 
 
 def winograd(images: Tensor, kernel: Tensor) -> Tensor:
-    """A 3×3 "same" convolution as matrix products (Lavin & Gray 2016).
+    """Computes a 3×3 "same" convolution as matrix products (Lavin & Gray 2016).
 
-    A 4×4 tile takes 36 multiplications per channel pair, not 144. Axes: p and q count the products,
-    and i and j the tiles, down and across.
+    A 4×4 tile takes 36 multiplications per channel pair, not 144.
     """
-    (_, height, width, channels), filters = images.shape, kernel.shape[-1]
-    (rows_in, row_taps, rows_out), (columns_in, column_taps, columns_out) = map(_along_axis, (height, width))
-    p, q = len(row_taps), len(column_taps)
-    i = len(rows_in) // p
+    _, height, width, channels = images.shape
+    filters = kernel.shape[-1]
+    rows, columns = _transforms(height), _transforms(width)
+    taps = ops.matmul(np.kron(rows.kernel, columns.kernel), ops.reshape(kernel, (9, -1)))
+    taps = ops.reshape(taps, (rows.products, 1, columns.products, channels, filters))
 
-    def swapped(values: Tensor, *shape: int) -> Tensor:
-        return ops.transpose(ops.reshape(values, (*shape, -1)), (0, 2, 1, 3))
-
-    x = ops.matmul(rows_in, ops.reshape(ops.transpose(images, (1, 2, 0, 3)), (height, -1)))
-    x = ops.matmul(columns_in[None], ops.reshape(x, (p * i, width, -1)))
-    tiles = ops.reshape(swapped(x, p, i, q), (p * q, -1, channels))
-    taps = ops.matmul(np.kron(row_taps, column_taps), ops.reshape(kernel, (9, -1)))
-    x = swapped(ops.matmul(tiles, ops.reshape(taps, (p * q, channels, filters))), p, q, i)
-    x = ops.matmul(columns_out[None], ops.reshape(x, (p * i, len(columns_in), -1)))
-    x = ops.matmul(rows_out, ops.reshape(x, (p * i, -1)))
+    x = ops.reshape(ops.transpose(images, (1, 2, 0, 3)), (height, -1))
+    x = ops.matmul(rows.inputs, x)
+    x = ops.matmul(columns.inputs[None], ops.reshape(x, (len(rows.inputs), width, -1)))
+    # The taps are broadcast over the rows of tiles, which is cheaper than moving that axis.
+    x = ops.matmul(ops.reshape(x, (rows.products, rows.tiles, columns.products, -1, channels)), taps)
+    x = ops.matmul(columns.outputs[None], ops.reshape(x, (len(rows.inputs), len(columns.inputs), -1)))
+    x = ops.matmul(rows.outputs, ops.reshape(x, (len(rows.inputs), -1)))
     return ops.transpose(ops.reshape(x, (height, width, -1, filters)), (2, 0, 1, 3))
 
 
-@cache
-def _along_axis(size: int) -> tuple[np.ndarray, ...]:
-    """Toom-Cook's input `(product × tile, size)`, kernel `(product, 3)` and output transforms."""
-    if size == 1:  # Only the middle tap meets a pixel.
-        return tuple(np.array([row], "float32") for row in ([1], [0, 1, 0], [1]))
-    tile = min(size, TILE)
-    tiles, products = -(-size // tile), tile + 2
+class Transforms(NamedTuple):
+    """Toom-Cook's three matrices for one axis of a map, which is cut into `tiles`."""
 
-    def evaluation(terms: int) -> np.ndarray:
-        return np.vstack([np.vander(POINTS[: products - 1], terms, increasing=True), np.eye(terms)[-1]])
+    inputs: np.ndarray  # (products × tiles, size)
+    kernel: np.ndarray  # (products, 3)
+    outputs: np.ndarray  # (size, products × tiles)
+
+    @property
+    def products(self) -> int:
+        return len(self.kernel)
+
+    @property
+    def tiles(self) -> int:
+        return len(self.inputs) // self.products
+
+
+@cache
+def _transforms(size: int) -> Transforms:
+    if size == 1:  # Only the middle tap meets a pixel.
+        return Transforms(*(np.array([row], "float32") for row in ([1], [0, 1, 0], [1])))
+    tile = min(size, TILE)
+    tiles = math.ceil(size / tile)
+    products = tile + 2
+
+    def evaluate(terms: int) -> np.ndarray:
+        at_points = np.vander(POINTS[: products - 1], terms, increasing=True)
+        at_infinity = np.eye(terms)[-1]
+        return np.vstack([at_points, at_infinity])
 
     inputs, outputs = np.zeros((2, products, tiles, tiles * tile + 2))
     for number, start in enumerate(range(0, size, tile)):
-        inputs[:, number, start : start + products] = np.linalg.inv(evaluation(products)).T
-        outputs[:, number, start : start + tile] = evaluation(tile)
-    matrices = (
-        inputs[..., 1 : size + 1].reshape(-1, size),
-        evaluation(3),
-        outputs[..., :size].reshape(-1, size).T,
-    )
-    return tuple(np.ascontiguousarray(matrix, "float32") for matrix in matrices)
+        inputs[:, number, start : start + products] = np.linalg.inv(evaluate(products)).T
+        outputs[:, number, start : start + tile] = evaluate(tile)
+    inputs = inputs[..., 1 : size + 1].reshape(-1, size)  # Without the padding.
+    outputs = outputs[..., :size].reshape(-1, size).T
+    return Transforms(*(np.ascontiguousarray(matrix, "float32") for matrix in (inputs, evaluate(3), outputs)))

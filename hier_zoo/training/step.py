@@ -17,7 +17,7 @@ from hier_zoo.layers import AttentionFusion
 from hier_zoo.layers.common import Tensor
 from hier_zoo.losses import BatchMean
 from hier_zoo.model import HierarchicalModel
-from hier_zoo.optimizers import Adam
+from hier_zoo.optimizers import SGD, Adam
 from hier_zoo.recipes import Recipe
 
 ATTENTION = "__attention__"
@@ -150,7 +150,7 @@ class Step(keras.Model):
             self.resident = self.add_weight(shape=shape, initializer="zeros", dtype=dtype, trainable=False)
         common = {"learning_rate": self.schedule, "weight_decay": recipe.weight_decay or None}
         if recipe.optimizer == "sgd":
-            optimizer = keras.optimizers.SGD(momentum=0.9, nesterov=True, **common)
+            optimizer = SGD(momentum=0.9, nesterov=True, **common)
         else:
             optimizer = Adam(**common)
         self.schedule.fill(optimizer, recipe.learning_rates(plan.steps_per_epoch))
