@@ -6,6 +6,7 @@ Names are imported on first use, so `import hier_zoo` does not load Keras.
 import os
 import platform
 from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from hier_zoo.errors import naming_missing_backend
@@ -27,17 +28,17 @@ _HOMES = {
     "build": "models",
     "list_models": "models",
     "register": "models",
-    "HierarchicalModel": "model",
+    "HierarchicalModel": "models.model",
     "train": "training",
     "Run": "runs",
-    "load": "saving",
-    "predict": "prediction",
-    "evaluate": "evaluation",
-    "calibrate": "evaluation",
+    "load": "models.saving",
+    "predict": "inference.prediction",
+    "evaluate": "inference.evaluation",
+    "calibrate": "inference.evaluation",
     "export": "serving",
     "compare": "studies",
 }
-_MODULES = ("callbacks", "figures", "layers", "losses", "metrics", "objectives", "studies")
+_MODULES = [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
 __all__ = list(_HOMES)
 
 

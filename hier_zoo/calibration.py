@@ -10,7 +10,7 @@ import numpy as np
 
 from hier_zoo.decoding import PathScores, carried_down, row_blocks
 from hier_zoo.errors import InputError
-from hier_zoo.scores import checked_scores
+from hier_zoo.metrics.score_tables import checked_scores
 from hier_zoo.taxonomy import Taxonomy
 
 # One scale per level needs few images, so the fit takes a sample of about this many (image, leaf) pairs.

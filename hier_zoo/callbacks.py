@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from hier_zoo import level_weights
+from hier_zoo.recipes import level_weights
 
 # The weights are always reached through `self.model`: on JAX that is what syncs the step's state.
 

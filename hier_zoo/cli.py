@@ -175,7 +175,7 @@ def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **
 def evaluate(run: str, data: str, split: str | None, method: str, precision: float, **loading: Any) -> None:
     """Score a run on labelled images."""
     start_keras()
-    from hier_zoo.evaluation import dataset_for
+    from hier_zoo.inference.evaluation import dataset_for
 
     model = hier_zoo.load(run)
     dataset = dataset_for(model, data, **given(loading))
@@ -204,7 +204,7 @@ def evaluate(run: str, data: str, split: str | None, method: str, precision: flo
 def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any) -> None:
     """Name the classes of image files, or of all images in folders."""
     start_keras()
-    from hier_zoo.prediction import check_answer_file, predict_stream
+    from hier_zoo.inference.prediction import check_answer_file, predict_stream
     from hier_zoo.sheets import write_sheet
 
     def frames() -> Iterator[Any]:

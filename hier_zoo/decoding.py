@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hier_zoo.counts import Array, cast
 from hier_zoo.errors import InputError, require_known
-from hier_zoo.scores import argmax_slots, checked_scores
+from hier_zoo.metrics.counts import Array, cast
+from hier_zoo.metrics.score_tables import argmax_slots, checked_scores
 from hier_zoo.taxonomy import Taxonomy
 
 METHODS = ("best_path", "top_down", "least_risk", "independent")

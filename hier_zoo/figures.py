@@ -77,7 +77,7 @@ def attention_by_class(
 
     `classes` are names or paths at any level. The default is the finest level with at most 20.
     """
-    from hier_zoo.probes import attention_weights
+    from hier_zoo.inference.probes import attention_weights
 
     model = _model(run)
     taxonomy = model.taxonomy
@@ -148,7 +148,7 @@ def activation_maps(run: Any, images: Any) -> Figure:
     """
     from scipy.ndimage import gaussian_filter
 
-    from hier_zoo.probes import score_gradients
+    from hier_zoo.inference.probes import score_gradients
 
     if not 0 < len(images) <= MOST_MAPPED_IMAGES:
         raise InputError(f"Pass 1 to {MOST_MAPPED_IMAGES} images, such as images[:6], not {len(images):,}.")
@@ -169,7 +169,7 @@ def tsne(run: Any, images: Any, labels: Any, most_images: int = 1000) -> Figure:
     """
     from sklearn.manifold import TSNE
 
-    from hier_zoo.probes import level_features
+    from hier_zoo.inference.probes import level_features
 
     model = _model(run)
     truth = _truth(model.taxonomy, images, labels)

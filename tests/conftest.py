@@ -16,7 +16,7 @@ def pytest_addoption(parser):
 
 def pytest_sessionstart(session):
     if session.config.getoption("--require-gpu", default=False):
-        from hier_zoo import hardware
+        from hier_zoo._runtime import hardware
 
         if not hardware.has_gpu():
             pytest.exit("The backend sees no GPU. For TensorFlow: .venv/bin/pip install -e '.[gpu]'", 1)

@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 from keras import ops
 
-from hier_zoo import augmentation
+from hier_zoo.training import augmentation
 
 pytestmark = pytest.mark.both_backends
 IMAGES = np.random.default_rng(0).integers(0, 256, (40, 8, 12, 3)).astype("float32")

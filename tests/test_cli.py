@@ -14,7 +14,7 @@ from PIL import Image
 from small_models import RAGGED, examples, run_python
 
 import hier_zoo
-from hier_zoo import hardware
+from hier_zoo._runtime import hardware
 from hier_zoo.cli import main
 from hier_zoo.sheets import read_sheet, write_sheet
 

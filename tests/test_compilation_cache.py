@@ -6,7 +6,7 @@ import keras
 import pytest
 from small_models import run_python
 
-from hier_zoo import compilation_cache
+from hier_zoo._runtime import compilation_cache
 
 COMPILE = """
 import json, keras, numpy, hier_zoo.layers

@@ -6,8 +6,9 @@ import pytest
 from small_models import RAGGED, assert_batch_independent, examples, small_data, small_model, step_gradients
 
 import hier_zoo
-from hier_zoo import hardware, level_weights
+from hier_zoo._runtime import hardware
 from hier_zoo.callbacks import BTStrategy, DynamicLevelWeights
+from hier_zoo.recipes import level_weights
 
 pytestmark = pytest.mark.both_backends
 # GPUs multiply float32 matrices with fewer digits.

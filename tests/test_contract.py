@@ -17,7 +17,7 @@ from small_models import (
 )
 
 import hier_zoo
-from hier_zoo.prediction import raw_scores
+from hier_zoo.inference.prediction import raw_scores
 
 pytestmark = pytest.mark.both_backends
 

@@ -8,7 +8,8 @@ import pytest
 from small_models import small_data, small_options
 
 import hier_zoo
-from hier_zoo import hardware, runs
+from hier_zoo import runs
+from hier_zoo._runtime import hardware
 from hier_zoo.training import feeding
 
 pytestmark = pytest.mark.both_backends

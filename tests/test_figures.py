@@ -83,8 +83,8 @@ def test_a_run_without_attention_or_held_out_images_is_named():
 def test_gradients_equal_finite_differences():
     import keras
 
-    from hier_zoo.model import HierarchicalModel
-    from hier_zoo.probes import score_gradients
+    from hier_zoo.inference.probes import score_gradients
+    from hier_zoo.models.model import HierarchicalModel
 
     keras.utils.set_random_seed(0)
     images = keras.Input((16, 16, 3))
@@ -103,7 +103,7 @@ def test_gradients_equal_finite_differences():
 
 @pytest.mark.both_backends
 def test_attention_by_class_shows_each_class_its_own_mean(model):
-    from hier_zoo.probes import attention_weights
+    from hier_zoo.inference.probes import attention_weights
 
     figure = figures.attention_by_class(model, IMAGES, LEAF_IDS, classes=["=1+1", "NA"])
     expected = attention_weights(model, IMAGES)[LEAF_IDS < 2].mean(axis=0)

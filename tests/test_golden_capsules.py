@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from keras import ops
 
-from hier_zoo import level_weights
 from hier_zoo.layers import (
     CapsuleLengths,
     CapsuleRouting,
@@ -18,6 +17,7 @@ from hier_zoo.layers import (
 )
 from hier_zoo.layers.routing import route
 from hier_zoo.losses import MarginLoss
+from hier_zoo.recipes import level_weights
 
 pytestmark = pytest.mark.both_backends
 GOLDEN = np.load(Path(__file__).parent / "golden" / "htr_small.npz")

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from random_trees import KINDS, random_labels, random_scores, random_taxonomy
 
-from hier_zoo import InputError, Taxonomy, counts, metrics, score
+from hier_zoo import InputError, Taxonomy, metrics, score
+from hier_zoo.metrics import counts
 
 PETS = Taxonomy.from_paths(
     [("Cat", "Sphynx"), ("Cat", "Toyger"), ("Dog", "Beagle")]

@@ -6,7 +6,7 @@ import pytest
 from scipy.special import log_softmax, softmax
 from small_models import binary_tree, examples, small_model, step_gradients
 
-from hier_zoo.model import CAPSULES
+from hier_zoo.models.model import CAPSULES
 
 TREE = binary_tree(2)
 IMAGES, LEAVES = examples(TREE, 8)

@@ -2,7 +2,7 @@ import keras
 import numpy as np
 import pytest
 
-from hier_zoo import optimizers
+from hier_zoo._runtime import optimizers
 
 
 @pytest.mark.both_backends

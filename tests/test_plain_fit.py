@@ -6,7 +6,7 @@ import pytest
 from small_models import RAGGED, assert_scores_close, examples
 
 import hier_zoo
-from hier_zoo import tf_data
+from hier_zoo._runtime import batches, tf_data
 
 IMAGES, LEAVES = examples(count=11)
 LEAVES, WEIGHTS = LEAVES.astype("int32"), np.linspace(0.5, 2, 11)
@@ -56,7 +56,7 @@ def test_a_convolution_never_meets_a_lone_image(count):
         return tf.fill(tf.shape(images), tf.shape(images)[0])
 
     def call(images):
-        return hier_zoo.inference.never_alone(batch_size_seen, images, anywhere=True)
+        return batches.never_alone(batch_size_seen, images, anywhere=True)
 
     traced = tf.function(call, input_signature=[tf.TensorSpec((None,))])
     for function in (call, traced):

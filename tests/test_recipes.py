@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from hier_zoo import InputError, Recipe, level_weights, recipes
+from hier_zoo import InputError, Recipe, recipes
+from hier_zoo.recipes import level_weights
 
 
 def paper(model, dataset, family="cnn"):

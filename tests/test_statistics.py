@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hier_zoo import statistics
+from hier_zoo.metrics import statistics
 
 
 def one_winner(models, runs=10):

@@ -8,7 +8,7 @@ import pytest
 from small_models import RAGGED, assert_scores_close, small_data
 
 import hier_zoo
-from hier_zoo.prediction import raw_scores
+from hier_zoo.inference.prediction import raw_scores
 
 STORED = Path(__file__).parent / "stored"
 

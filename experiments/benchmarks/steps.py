@@ -10,9 +10,9 @@ import numpy as np
 
 import hier_zoo
 from experiments.benchmarks import plain
-from hier_zoo import hardware
+from hier_zoo._runtime import hardware
+from hier_zoo._runtime.tf_data import with_pipelines
 from hier_zoo.studies.measures import flops
-from hier_zoo.tf_data import with_pipelines
 
 EPOCHS = 4  # The first compiles.
 CUB_BATCH = 32 if hardware.has_gpu() else 8  # On a CPU, the plain side takes a GiB for each image.

@@ -8,11 +8,11 @@ from typing import TypeVar
 import keras
 import numpy as np
 
+from hier_zoo._runtime.footprint import Footprint
 from hier_zoo.backbones import applications, base, custom, hub, vgg16_start
 from hier_zoo.backbones.body import Body, Size, Weights, require_full_width
 from hier_zoo.backbones.rebuilding import with_faster_layers
 from hier_zoo.errors import InputError, require_known
-from hier_zoo.footprint import Footprint
 from hier_zoo.layers import Pixels
 from hier_zoo.layers.common import Tensor
 

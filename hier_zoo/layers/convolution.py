@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from hier_zoo import hardware
+from hier_zoo._runtime import hardware
 from hier_zoo.layers.common import Tensor, serializable
 
 # Interpolation points, in the order that keeps rounding errors small; the last is always infinity.
@@ -34,9 +34,8 @@ class Conv3x3(keras.layers.Conv2D):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         largest = LARGEST_SIDE if self.filters >= MANY_FILTERS else TILE
         small = training and max(inputs.shape[1:3]) <= largest
-        stock_is_best = (
-            not small if self.compute_dtype == "float32" else self.compute_dtype == hardware.fastest_dtype()
-        )
+        is_native = self.compute_dtype == "bfloat16" and hardware.has_native_bfloat16()
+        stock_is_best = not small if self.compute_dtype == "float32" else is_native
         if stock_is_best or hardware.has_gpu():
             return super().call(inputs)
         images, kernel = ops.cast(inputs, "float32"), ops.cast(self.kernel, "float32")

@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from hier_zoo import hardware
+from hier_zoo._runtime import hardware
 from hier_zoo.layers.common import Tensor, serializable
 
 

@@ -13,7 +13,7 @@ from hier_zoo.backbones import Features, Trunk
 from hier_zoo.errors import InputError
 from hier_zoo.layers import AttentionFusion, ConditionalPrior
 from hier_zoo.layers.common import Tensor
-from hier_zoo.model import HierarchicalModel
+from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.models.parts import Branches, PerLevel, classifier, joined, level_logits, paper_units
 from hier_zoo.models.registry import register
 from hier_zoo.objectives import TeacherForcing

@@ -12,8 +12,8 @@ import keras
 from hier_zoo.backbones import Trunk
 from hier_zoo.errors import InputError
 from hier_zoo.layers import CapsuleRouting, JoinParents, PrimaryCapsules, TaxonomyRouting
-from hier_zoo.model import HierarchicalModel
 from hier_zoo.models import capsule_parts as parts
+from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.models.parts import PerLevel, per_level
 from hier_zoo.models.registry import register
 from hier_zoo.objectives import ConsistencyPenalty

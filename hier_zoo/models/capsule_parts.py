@@ -6,14 +6,14 @@ from typing import Any
 
 import keras
 
+from hier_zoo._runtime.footprint import Footprint
 from hier_zoo.backbones import Trunk, spread
 from hier_zoo.backbones.base import SMALLEST_SIDE
 from hier_zoo.backbones.factory import PAPER_SIDE
-from hier_zoo.footprint import Footprint
 from hier_zoo.layers import CapsuleLengths, PrimaryCapsules
 from hier_zoo.layers.capsules import capsule_count
 from hier_zoo.layers.common import Tensor
-from hier_zoo.model import CAPSULES, HierarchicalModel
+from hier_zoo.models.model import CAPSULES, HierarchicalModel
 from hier_zoo.models.parts import PerLevel, per_level, with_ancestors
 from hier_zoo.objectives import Objective, Reconstruction
 from hier_zoo.taxonomy import Taxonomy

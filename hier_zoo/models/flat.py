@@ -6,7 +6,7 @@ import keras
 
 from hier_zoo.backbones import Trunk
 from hier_zoo.layers.common import Tensor
-from hier_zoo.model import HierarchicalModel
+from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.models.parts import Branches, level_logits, paper_units, with_ancestors
 from hier_zoo.models.registry import register
 from hier_zoo.taxonomy import Taxonomy

@@ -6,12 +6,12 @@ from typing import Any
 
 import keras
 
+from hier_zoo._runtime.footprint import Footprint
 from hier_zoo.backbones import Trunk, spread
 from hier_zoo.errors import InputError
-from hier_zoo.footprint import Footprint
 from hier_zoo.layers import AncestorScores
 from hier_zoo.layers.common import Tensor
-from hier_zoo.model import HierarchicalModel
+from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.taxonomy import Taxonomy
 
 PerLevel = int | Sequence[int]

@@ -12,7 +12,7 @@ import keras
 
 from hier_zoo.backbones import Trunk
 from hier_zoo.errors import InputError, require_known
-from hier_zoo.model import HierarchicalModel
+from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.taxonomy import Taxonomy
 
 Builder = TypeVar("Builder", bound=Callable[..., HierarchicalModel])

@@ -11,8 +11,8 @@ from matplotlib.colors import to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from hier_zoo.counts import is_edge
 from hier_zoo.metrics import calibration_error, reliability
+from hier_zoo.metrics.counts import is_edge
 from hier_zoo.reporting.canvas import BLUE, GREY, RED, Plot, colours, panels, short, styled
 from hier_zoo.taxonomy import Taxonomy
 

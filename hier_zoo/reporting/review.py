@@ -8,8 +8,8 @@ import pandas as pd
 from hier_zoo import metrics
 from hier_zoo.decoding import METHODS, PathScores, row_blocks
 from hier_zoo.errors import InputError, require_known
+from hier_zoo.metrics.score_tables import checked_scores
 from hier_zoo.runs import Run
-from hier_zoo.scores import checked_scores
 
 PRECISIONS = (0.8, 0.9, 0.95, 0.99)
 

@@ -13,11 +13,11 @@ from typing import Any
 import keras
 import psutil
 
-from hier_zoo import saving
 from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PARTIAL_PREFIX, PathLike
-from hier_zoo.model import HierarchicalModel
-from hier_zoo.prediction import Decoder
+from hier_zoo.inference.prediction import Decoder
+from hier_zoo.models import saving
+from hier_zoo.models.model import HierarchicalModel
 
 EXTRAS = "assets.extra"  # Where users put TensorFlow Serving's warm-up requests.
 SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", EXTRAS}

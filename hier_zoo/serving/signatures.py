@@ -8,8 +8,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from hier_zoo.inference import never_alone
-from hier_zoo.prediction import Decoder
+from hier_zoo._runtime.batches import never_alone
+from hier_zoo.inference.prediction import Decoder
 from hier_zoo.serving.image_files import read_image
 
 WHOLE, BRIEF = ("name", "probabilities"), ("name", "confidence", "id")

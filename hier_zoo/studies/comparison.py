@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 
 import hier_zoo
-from hier_zoo import statistics
 from hier_zoo.data.dataset import Dataset
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike, write_text
+from hier_zoo.metrics import statistics
 from hier_zoo.reporting.tables import Table, figure
 from hier_zoo.runs import headline_names
 from hier_zoo.sheets import write_sheet

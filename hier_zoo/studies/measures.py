@@ -53,7 +53,7 @@ def _model_cost(run: Any) -> dict[str, float]:
 
 
 def _routing_cost(run: Any, data: Dataset) -> dict[str, float]:
-    from hier_zoo.prediction import raw_scores
+    from hier_zoo.inference.prediction import raw_scores
 
     model, images = _rebuilt(run), (data.test or data.train).images[:]
     raw_scores(model, images)  # Compiles.

@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from hier_zoo import statistics
 from hier_zoo.data.official.catalog import CATALOG, SAMPLE
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike, write_text
+from hier_zoo.metrics import statistics
 from hier_zoo.reporting.tables import Bold, Table, figure
 from hier_zoo.studies import reference, summary
 from hier_zoo.studies.ba_cnn import SCORES, STARRED

@@ -61,7 +61,7 @@ def reproduce(
         out: Everything is written below `out/<paper>_table<N>/<profile>/`.
         results: A folder of result files, such as experiments/results, to add these runs to as well.
     """
-    from hier_zoo.hardware import has_gpu
+    from hier_zoo._runtime.hardware import has_gpu
 
     study, gpu = find_study(paper, table), has_gpu()
     profile = str(profile or ("paper" if gpu else "quick")).casefold()

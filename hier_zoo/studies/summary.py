@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from hier_zoo import statistics
+from hier_zoo.metrics import statistics
 from hier_zoo.studies import reference
 from hier_zoo.studies.ba_cnn import SCORES
 from hier_zoo.studies.results import ROW

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hier_zoo import inference
+from hier_zoo._runtime import batches, devices
 from hier_zoo.data.pixels import Images
-from hier_zoo.model import HierarchicalModel
-from hier_zoo.training import devices
+from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.training.step import Plan, Step, assign, values_of
 
 
@@ -25,7 +24,7 @@ class Trainer:
     def scores(self, inputs: Images) -> dict[str, np.ndarray]:
         """Raw scores by level, from the step's current weights."""
         _copy_state(self.step, self.local)
-        found = inference.outputs(self.local.network, inputs)
+        found = batches.outputs(self.local.network, inputs)
         return {level: found[level] for level in self.step.taxonomy.level_names}
 
 

@@ -9,10 +9,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from hier_zoo import augmentation, hardware, tf_data
+from hier_zoo._runtime import hardware, tf_data
 from hier_zoo.data.dataset import Split
 from hier_zoo.data.splits import class_weights
 from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.training import augmentation
 from hier_zoo.training.step import Plan
 
 Batches = Iterator[tuple[dict[str, np.ndarray]]]

@@ -8,13 +8,13 @@ import keras
 import numpy as np
 from tqdm.auto import tqdm
 
-from hier_zoo import inference
+from hier_zoo._runtime import batches
 from hier_zoo.backbones import hub
 from hier_zoo.backbones.factory import FROZEN_FEATURES
 from hier_zoo.data import pixels
 from hier_zoo.data.dataset import Split
 from hier_zoo.files import cache_folder, replacing
-from hier_zoo.model import HierarchicalModel
+from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.recipes import Recipe
 
 
@@ -44,7 +44,7 @@ class FeatureCache:
             self.identity.update(weight.tobytes())
         # Equal weights in other layers would give other features, so one output is hashed as well.
         probe = np.random.default_rng(0).integers(0, 256, (1, *model.input_shape[1:]), np.uint8)
-        self.identity.update(inference.outputs(self.extractor, probe).tobytes())
+        self.identity.update(batches.outputs(self.extractor, probe).tobytes())
 
     def of(self, split: Split) -> Split:
         """`split`, with features in place of its images."""
@@ -55,7 +55,7 @@ class FeatureCache:
             return replace(split, images=np.load(path))
         features, done = np.empty((len(split), *self.extractor.output.shape[1:]), np.float32), 0
         with tqdm(desc="Backbone features", total=len(split), unit="image", disable=not self.verbose) as bar:
-            for batch in inference.batches(self.extractor, split.images):
+            for batch in batches.batches(self.extractor, split.images):
                 features[done : (done := done + len(batch))] = batch
                 bar.update(len(batch))
         with replacing(path) as scratch:

@@ -12,10 +12,9 @@ from typing import Any
 
 import keras
 
-from hier_zoo import saving
 from hier_zoo.errors import InputError
-from hier_zoo.model import HierarchicalModel
-from hier_zoo.models import registry
+from hier_zoo.models import registry, saving
+from hier_zoo.models.model import HierarchicalModel
 
 
 def is_own(model: str | HierarchicalModel) -> bool:

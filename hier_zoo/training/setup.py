@@ -10,12 +10,13 @@ import keras
 import numpy as np
 
 import hier_zoo
-from hier_zoo import hardware, level_weights, recipes
+from hier_zoo import recipes
+from hier_zoo._runtime import hardware
 from hier_zoo.data import Dataset, pixels
 from hier_zoo.errors import InputError, require_known
-from hier_zoo.model import HierarchicalModel
 from hier_zoo.models import registry
-from hier_zoo.recipes import Recipe
+from hier_zoo.models.model import HierarchicalModel
+from hier_zoo.recipes import Recipe, level_weights
 
 RECIPE_FIELDS = [field.name for field in fields(Recipe) if field.name not in ("name", "options")]
 

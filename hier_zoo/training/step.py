@@ -9,16 +9,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from hier_zoo import augmentation, level_weights, targets
+from hier_zoo._runtime.batches import never_alone
+from hier_zoo._runtime.optimizers import SGD, Adam
 from hier_zoo.errors import InputError
-from hier_zoo.inference import never_alone
-from hier_zoo.keras_metrics import HierarchicalMetrics
 from hier_zoo.layers import AttentionFusion
 from hier_zoo.layers.common import Tensor
 from hier_zoo.losses import BatchMean
-from hier_zoo.model import HierarchicalModel
-from hier_zoo.optimizers import SGD, Adam
-from hier_zoo.recipes import Recipe
+from hier_zoo.models import targets
+from hier_zoo.models.keras_metrics import HierarchicalMetrics
+from hier_zoo.models.model import HierarchicalModel
+from hier_zoo.recipes import Recipe, level_weights
+from hier_zoo.training import augmentation
 
 ATTENTION = "__attention__"
 RATE_TABLE_SIZE = 2**19  # Steps; HT-CapsNet's protocol takes 375,000 on Fashion-MNIST.

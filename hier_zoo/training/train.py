@@ -13,22 +13,23 @@ from typing import Any
 import keras
 import pandas as pd
 
-from hier_zoo import hardware, runs, saving
+from hier_zoo import runs
+from hier_zoo._runtime import hardware
+from hier_zoo._runtime.devices import check as check_devices
+from hier_zoo._runtime.devices import uses_xla
 from hier_zoo.backbones.factory import FROZEN_FEATURES
 from hier_zoo.calibration import fit_calibration
 from hier_zoo.data import Dataset, load_dataset
 from hier_zoo.errors import InputError
-from hier_zoo.evaluation import metrics_of
 from hier_zoo.files import PathLike
+from hier_zoo.inference.evaluation import metrics_of
 from hier_zoo.layers import Pixels
-from hier_zoo.model import HierarchicalModel
-from hier_zoo.models import build
+from hier_zoo.models import build, saving
+from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.recipes import Recipe
 from hier_zoo.runs import HeldOut, Run
 from hier_zoo.training import feeding, frozen, own_models, setup
 from hier_zoo.training.compilation import trainer_for
-from hier_zoo.training.devices import check as check_devices
-from hier_zoo.training.devices import uses_xla
 from hier_zoo.training.loop import History, Loop
 from hier_zoo.training.step import Plan
 

@@ -8,7 +8,7 @@ from numbers import Integral
 
 import keras
 
-from hier_zoo import hardware
+from hier_zoo._runtime import hardware
 from hier_zoo.errors import InputError
 
 Scope = Callable[[], AbstractContextManager[None]]

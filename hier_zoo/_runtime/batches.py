@@ -8,7 +8,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from hier_zoo import hardware
+from hier_zoo._runtime import hardware
 from hier_zoo.data.pixels import Images
 
 

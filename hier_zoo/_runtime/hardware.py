@@ -9,7 +9,7 @@ from pathlib import Path
 import keras
 import psutil
 
-from hier_zoo import compilation_cache
+from hier_zoo._runtime import compilation_cache
 from hier_zoo.errors import InputError
 
 GIB = 2**30
@@ -60,13 +60,16 @@ def _cpu_info(field: str) -> str:
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
 
 
-def fastest_dtype() -> str:
-    """bfloat16 where it is native and used: on Ampere or later, and by TensorFlow on some x86 CPUs."""
+def has_native_bfloat16() -> bool:
+    """Whether the backend computes bfloat16 directly: on Ampere or later, or TensorFlow with AVX512-BF16."""
     if found := gpus():
-        native = all(capability >= 8 for _, capability in found)
-    else:
-        native = keras.backend.backend() == "tensorflow" and "avx512_bf16" in _cpu_info("flags").split()
-    return "mixed_bfloat16" if native else "float32"
+        return all(capability >= 8 for _, capability in found)
+    return keras.backend.backend() == "tensorflow" and "avx512_bf16" in _cpu_info("flags").split()
+
+
+def fastest_dtype() -> str:
+    """Returns the default precision. On a CPU float32 is the faster, even where bfloat16 is native."""
+    return "mixed_bfloat16" if has_gpu() and has_native_bfloat16() else "float32"
 
 
 def describe() -> str:

@@ -7,11 +7,10 @@ from typing import Any
 
 import keras
 
-import hier_zoo.models  # noqa: F401  Registers the layers that a saved model names.
 from hier_zoo import runs
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike, replacing
-from hier_zoo.model import HierarchicalModel
+from hier_zoo.models.model import HierarchicalModel
 
 ModelLike = HierarchicalModel | runs.Run | PathLike
 

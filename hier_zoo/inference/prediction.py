@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hier_zoo import inference
+from hier_zoo._runtime import batches
 from hier_zoo.data.dataset import Split
 from hier_zoo.data.images import decode_stream, find_images
 from hier_zoo.data.pixels import Images, SelectedImages, checked_images
 from hier_zoo.decoding import METHODS, answer, top_paths
 from hier_zoo.errors import InputError, listed, require_known
-from hier_zoo.model import HierarchicalModel
-from hier_zoo.saving import ModelLike, as_model
+from hier_zoo.models.model import HierarchicalModel
+from hier_zoo.models.saving import ModelLike, as_model
 
 Scores = dict[str, np.ndarray]
 BATCHES_PER_FRAME = 4
@@ -78,7 +78,7 @@ class Decoder:
 
 def raw_scores(model: HierarchicalModel, images: Any) -> Scores:
     """The model's logits or capsule lengths, by level."""
-    scores = inference.outputs(model, _checked(model, images))
+    scores = batches.outputs(model, _checked(model, images))
     return {level: scores[level] for level in model.taxonomy.level_names}
 
 
@@ -118,7 +118,7 @@ def predict_stream(
             "top_k ranks whole paths, so it cannot be combined with precision or another method."
         )
     images = list(images) if isinstance(images, Iterator) else images
-    count = BATCHES_PER_FRAME * inference.batch_size()
+    count = BATCHES_PER_FRAME * batches.batch_size()
     frames = (_file_frames if _are_paths(images) else _array_frames)(decoder, images, top_k, count)
     for number, frame in enumerate(frames):
         yield frame.set_axis(frame.index + number * count)
@@ -161,7 +161,7 @@ def _checked(model: HierarchicalModel, images: Any) -> Images:
 def _array_frames(decoder: Decoder, images: Any, top_k: int | None, count: int) -> Iterator[pd.DataFrame]:
     images = _checked(decoder.model, images)
     for start in range(0, len(images), count):
-        yield decoder.frame(inference.outputs(decoder.model, images[start : start + count]), top_k)
+        yield decoder.frame(batches.outputs(decoder.model, images[start : start + count]), top_k)
 
 
 def _file_frames(decoder: Decoder, paths: Any, top_k: int | None, count: int) -> Iterator[pd.DataFrame]:
@@ -174,7 +174,7 @@ def _file_frames(decoder: Decoder, paths: Any, top_k: int | None, count: int) ->
         found = True
         files, images, errors = zip(*chunk, strict=True)
         pixels = np.stack([blank if image is None else image for image in images])
-        frame = decoder.frame(inference.outputs(decoder.model, pixels), top_k)
+        frame = decoder.frame(batches.outputs(decoder.model, pixels), top_k)
         readable = np.array([error is None for error in errors])
         sources = pd.DataFrame({"file": [str(file) for file in files], "error": [e or "" for e in errors]})
         file, error = (decoder.free_name(name) for name in sources)

@@ -3,8 +3,8 @@
 import keras
 from keras import ops
 
-from hier_zoo import counts
 from hier_zoo.layers.common import Tensor
+from hier_zoo.metrics import counts
 from hier_zoo.taxonomy import Taxonomy
 
 

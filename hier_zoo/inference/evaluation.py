@@ -8,10 +8,10 @@ from hier_zoo.calibration import Calibration, fit_calibration
 from hier_zoo.data import Dataset, load_dataset, official
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
+from hier_zoo.inference.prediction import Decoder, Scores, raw_scores
 from hier_zoo.metrics import calibration_error, score
-from hier_zoo.model import HierarchicalModel
-from hier_zoo.prediction import Decoder, Scores, raw_scores
-from hier_zoo.saving import ModelLike, as_model
+from hier_zoo.models.model import HierarchicalModel
+from hier_zoo.models.saving import ModelLike, as_model
 
 ROWS_PER_BLOCK = 1024
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hier_zoo.counts import CONVENTIONS, example_counts, is_edge, ratio, sole_parent, summarise
 from hier_zoo.errors import InputError, require_known
-from hier_zoo.scores import argmax_slots, checked_scores, holds_scores
+from hier_zoo.metrics.counts import CONVENTIONS, example_counts, is_edge, ratio, sole_parent, summarise
+from hier_zoo.metrics.score_tables import argmax_slots, checked_scores, holds_scores
 from hier_zoo.taxonomy import Taxonomy
 
 TOP_K = (1, 2, 5)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hier_zoo import hardware
+from hier_zoo._runtime import hardware
 from hier_zoo.errors import InputError
 
 BATCH = 32

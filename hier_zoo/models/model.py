@@ -11,19 +11,20 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
-from hier_zoo import level_weights, targets
+from hier_zoo._runtime.batches import never_alone
+from hier_zoo._runtime.optimizers import Adam
+from hier_zoo._runtime.tf_data import with_pipelines
 from hier_zoo.calibration import Calibration
 from hier_zoo.data.pixels import SelectedImages, checked_images
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
-from hier_zoo.inference import never_alone
-from hier_zoo.keras_metrics import HierarchicalMetrics
 from hier_zoo.layers.common import Tensor, serializable
 from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
+from hier_zoo.models import targets
+from hier_zoo.models.keras_metrics import HierarchicalMetrics
 from hier_zoo.objectives import Batch, Objective
-from hier_zoo.optimizers import Adam
+from hier_zoo.recipes import level_weights
 from hier_zoo.taxonomy import Taxonomy
-from hier_zoo.tf_data import with_pipelines
 
 FORMAT_VERSION = 1
 CAPSULES = "__capsules__"

@@ -1,0 +1,1 @@
+"""Using a trained model: named predictions, scores on labelled images, and a look inside."""
