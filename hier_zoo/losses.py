@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hier_zoo.layers.common import Tensor, serializable
+from hier_zoo._runtime.common import Tensor, serializable
 
 
 @serializable

@@ -9,7 +9,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from hier_zoo.layers.common import Tensor, serializable, softmax
+from hier_zoo._runtime.common import Tensor, serializable
+from hier_zoo.layers.softmax import softmax
 
 
 @dataclass(frozen=True)

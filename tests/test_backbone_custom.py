@@ -9,22 +9,26 @@ from hier_zoo.errors import InputError
 PIXELS = np.random.default_rng(0).uniform(0, 255, (2, 8, 12, 3)).astype("float32")
 
 
-def shapes(body):
-    return [output.shape[1:] for output in body.network.outputs]
+def shapes(built):
+    return [output.shape[1:] for output in built.model.outputs]
 
 
 def test_free_sides_take_the_size_and_pixels_stay_raw():
     model = keras.Sequential([keras.Input((None, None, 3)), layers.Conv2D(4, 2, 2)])
-    body = custom.body(model, (8, 12))
-    assert shapes(body) == [(4, 6, 4)]
-    features = body.network(((PIXELS - body.mean) / body.std).astype("float32"))
+    built = custom.wrap(model, (8, 12))
+    assert shapes(built) == [(4, 6, 4)]
+    features = built.model(((PIXELS - built.scaling.mean) / built.scaling.std).astype("float32"))
     np.testing.assert_allclose(keras.tree.flatten(features)[0], model(PIXELS))
 
 
 def test_a_fixed_input_wins_and_a_vector_becomes_a_map():
     model = keras.Sequential([keras.Input((6, 6, 1)), layers.Flatten(), layers.Dense(5)])
-    body = custom.body(model, (8, 12))
-    assert (body.network.input_shape, shapes(body), body.mean) == ((None, 6, 6, 1), [(1, 1, 5)], (0,))
+    built = custom.wrap(model, (8, 12))
+    assert (built.model.input_shape, shapes(built), built.scaling.mean) == (
+        (None, 6, 6, 1),
+        [(1, 1, 5)],
+        (0,),
+    )
 
 
 def test_dict_outputs_go_by_size_then_declared_order_and_reload(tmp_path):
@@ -34,11 +38,11 @@ def test_dict_outputs_go_by_size_then_declared_order_and_reload(tmp_path):
         "stage9": layers.Conv2D(9, 1)(images),
         "stage10": layers.Conv2D(10, 1)(images),
     }
-    body = custom.body(keras.Model({"images": images}, outputs), (8, 12))
-    assert shapes(body) == [(8, 12, 9), (8, 12, 10), (1, 1, 3)]
-    body.network.save(tmp_path / "body.keras")
-    reloaded = keras.saving.load_model(tmp_path / "body.keras")
-    for before, after in zip(body.network(PIXELS), reloaded(PIXELS), strict=True):
+    built = custom.wrap(keras.Model({"images": images}, outputs), (8, 12))
+    assert shapes(built) == [(8, 12, 9), (8, 12, 10), (1, 1, 3)]
+    built.model.save(tmp_path / "backbone.keras")
+    reloaded = keras.saving.load_model(tmp_path / "backbone.keras")
+    for before, after in zip(built.model(PIXELS), reloaded(PIXELS), strict=True):
         np.testing.assert_allclose(after, before)
 
 
@@ -56,9 +60,9 @@ class Subclassed(keras.Model):
 
 @pytest.mark.parametrize("make", [Subclassed, lambda: keras.Sequential([layers.Conv2D(4, 1)])])
 def test_unbuilt_models_are_built_for_rgb(make):
-    body = custom.body(make(), (8, 12))
-    assert shapes(body) == [(8, 12, 4)]
-    assert body.network.count_params() == 16
+    built = custom.wrap(make(), (8, 12))
+    assert shapes(built) == [(8, 12, 4)]
+    assert built.model.count_params() == 16
 
 
 @pytest.mark.parametrize(
@@ -71,4 +75,4 @@ def test_unbuilt_models_are_built_for_rgb(make):
 )
 def test_refusals(make, message):
     with pytest.raises(InputError, match=message):
-        custom.body(keras.Sequential(make()), (4, 4))
+        custom.wrap(keras.Sequential(make()), (4, 4))

@@ -1,6 +1,9 @@
+import configparser
+import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import huggingface_hub
 import keras
@@ -9,10 +12,14 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from scipy.special import erf, softmax
 
-from hier_zoo.backbones import hub
+from hier_zoo.backbones import BACKBONES, Trunk, hub
 from hier_zoo.errors import InputError
 
 WIDTH = 128
+
+
+def build(name, size=(32, 32), **options):
+    return Trunk(backbone=name, **options).build_backbone(size)
 
 
 def images(height, width):
@@ -71,30 +78,30 @@ def reference_tokens(t, image):
 
 @pytest.mark.both_backends
 def test_dinov2_equals_a_numpy_transformer(tiny):
-    body = hub.body("dinov2_small", (42, 42), weights=tiny)
-    outputs = [np.array(output)[1] for output in body.network(images(42, 42))]
+    built = build("dinov2_small", (42, 42), weights=tiny)
+    outputs = [np.array(output)[1] for output in built.model(images(42, 42))]
     tokens = reference_tokens(load_file(tiny / "model.safetensors"), images(42, 42)[1])
     np.testing.assert_allclose(outputs[-2], tokens[1:].reshape(3, 3, -1), atol=1e-3)
     summary = np.concatenate([tokens[0], tokens[1:].mean(0)])
-    np.testing.assert_allclose(outputs[body.summary_index][0, 0], summary, atol=1e-3)
+    np.testing.assert_allclose(outputs[built.summary_index][0, 0], summary, atol=1e-3)
 
 
 def test_dinov2_rounds_each_side_to_whole_patches(tiny):
-    network = hub.body("dinov2_small", (32, 64), weights=str(tiny / "model.safetensors")).network
-    assert network.input_shape == (None, 28, 70, 3)
-    assert [o.shape[1:] for o in network.outputs] == [(2, 5, WIDTH), (2, 5, WIDTH), (1, 1, 2 * WIDTH)]
+    backbone = build("dinov2_small", (32, 64), weights=str(tiny / "model.safetensors")).model
+    assert backbone.input_shape == (None, 28, 70, 3)
+    assert [o.shape[1:] for o in backbone.outputs] == [(2, 5, WIDTH), (2, 5, WIDTH), (1, 1, 2 * WIDTH)]
 
 
 def test_published_weights_are_downloaded_or_the_failure_explained(tiny, monkeypatch):
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda repository, file: str(tiny / file))
-    assert hub.body("dinov2_small", (14, 14), weights="pretrained").summary_index == 2
+    assert build("dinov2_small", (14, 14), weights="pretrained").summary_index == 2
 
     def offline(*args):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(InputError, match=r"(?s)facebook/dinov2-small: no route.*weights=FOLDER"):
-        hub.body("dinov2_small", (14, 14), weights="imagenet")
+        build("dinov2_small", (14, 14), weights="imagenet")
 
 
 @pytest.mark.parametrize(
@@ -109,7 +116,7 @@ def test_published_weights_are_downloaded_or_the_failure_explained(tiny, monkeyp
 def test_damaged_folder(tiny, tmp_path, damage, message):
     damage(shutil.copytree(tiny, tmp_path / "copy") / "model.safetensors")
     with pytest.raises(InputError, match=f"{message}.*weights=FOLDER"):
-        hub.body("dinov2_small", (14, 14), weights=tmp_path / "copy")
+        build("dinov2_small", (14, 14), weights=tmp_path / "copy")
 
 
 @pytest.mark.parametrize(
@@ -117,30 +124,41 @@ def test_damaged_folder(tiny, tmp_path, damage, message):
     [
         ({"weights": None}, "only with trained weights. Pass weights='imagenet'"),
         ({"weights": "imagenet", "width": 0.5}, "only at width=1"),
-        ({"weights": "imagenet"}, r"pip install 'hier_zoo\[hub\]'"),
+        ({"weights": "imagenet"}, "pip install keras==.* keras-hub=="),
     ],
 )
 def test_refusals_come_before_any_download(options, message, monkeypatch):
     monkeypatch.setitem(sys.modules, "keras_hub", None)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *args: pytest.fail("downloaded"))
     with pytest.raises(InputError, match=message):
-        hub.body("resnet18", (32, 32), **options)
+        build("resnet18", (32, 32), **options)
 
 
 def test_a_shared_name_goes_by_its_weights(tmp_path):
     choices = (None, tmp_path / "keras.weights.h5", "imagenet", tmp_path, tmp_path / "model.safetensors")
-    assert [hub.serves("resnet50", weights) for weights in choices] == [False, False, True, True, True]
-    assert hub.serves("resnet18", None)
-    assert not hub.serves("vgg16", "imagenet")
+    assert [hub.is_hub_weights(weights) for weights in choices] == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize(("name", "has_random_start"), [("resnet18", False), ("efficientnet_b0", True)])
+def test_the_advice_installs_the_hub_extra_into_this_python(name, has_random_start, monkeypatch):
+    monkeypatch.setitem(sys.modules, "keras_hub", None)
+    with pytest.raises(InputError) as refusal:
+        build(name, weights="imagenet")
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parent.parent / "setup.cfg")
+    extra = setup["options.extras_require"]["hub"].split()
+    command = str(refusal.value).splitlines()[-2]
+    assert shlex.split(command) == [sys.executable, "-m", "pip", "install", *extra]
+    assert ("weights=None" in str(refusal.value)) == has_random_start
 
 
 @pytest.mark.slow
 def test_dinov2_equals_kerashub_with_interpolated_positions():
     keras_hub = pytest.importorskip("keras_hub", exc_type=ImportError)
-    network = hub.body("dinov2_small", (84, 84), weights="imagenet").network
+    backbone = build("dinov2_small", (84, 84), weights="imagenet").model
     oracle = keras_hub.models.Backbone.from_preset("hf://facebook/dinov2-small", image_shape=(84, 84, 3))
     tokens = np.array(oracle({"images": images(84, 84)}))
-    *_, patches, summary = map(np.array, network(images(84, 84)))
+    *_, patches, summary = map(np.array, backbone(images(84, 84)))
     np.testing.assert_allclose(patches.reshape(2, 36, -1), tokens[:, 1:], atol=1e-3)
     np.testing.assert_allclose(summary[:, 0, 0, :384], tokens[:, 0], atol=1e-3)
 
@@ -148,35 +166,35 @@ def test_dinov2_equals_kerashub_with_interpolated_positions():
 RELOAD = """
 import sys; sys.modules["keras_hub"] = sys.modules["huggingface_hub"] = sys.modules["hier_zoo"] = None
 import keras, numpy as np
-np.save("reloaded.npy", keras.saving.load_model("body.keras")(np.load("images.npy"))[-1])
+np.save("reloaded.npy", keras.saving.load_model("backbone.keras")(np.load("images.npy"))[-1])
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", hub.NAMES)
-def test_published_body_reloads_alone_exports_and_trains_in_bfloat16(name, tmp_path):
+@pytest.mark.parametrize("name", [name for name, record in BACKBONES.items() if record.repository])
+def test_published_backbone_reloads_alone_exports_and_trains_in_bfloat16(name, tmp_path):
     pytest.importorskip("keras_hub", exc_type=ImportError)
     tf = pytest.importorskip("tensorflow")
     x = images(56, 70)
-    network = hub.body(name, (56, 70), weights="imagenet").network
-    expected = np.array(network(x)[-1])
+    backbone = build(name, (56, 70), weights="imagenet").model
+    expected = np.array(backbone(x)[-1])
 
-    network.save(tmp_path / "body.keras")
+    backbone.save(tmp_path / "backbone.keras")
     np.save(tmp_path / "images.npy", x)
     subprocess.run([sys.executable, "-c", RELOAD], cwd=tmp_path, check=True)
     np.testing.assert_allclose(np.load(tmp_path / "reloaded.npy"), expected, atol=1e-3)
 
-    network.export(tmp_path / "served", verbose=False)
+    backbone.export(tmp_path / "served", verbose=False)
     served = tf.saved_model.load(tmp_path / "served")
     np.testing.assert_allclose(served.serve(x)[-1], expected, atol=1e-3)
 
-    rebuilt = keras.Model.from_config(network.get_config())
-    rebuilt.set_weights(network.get_weights())
+    rebuilt = keras.Model.from_config(backbone.get_config())
+    rebuilt.set_weights(backbone.get_weights())
     np.testing.assert_allclose(rebuilt(x)[-1], expected, atol=1e-3)
 
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
-        mixed = hub.body(name, (56, 70), weights="imagenet").network
+        mixed = build(name, (56, 70), weights="imagenet").model
     finally:
         keras.config.set_dtype_policy("float32")
     model = keras.Model(mixed.input, mixed.outputs[-1])

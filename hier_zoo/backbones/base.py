@@ -1,68 +1,63 @@
-"""The papers' own VGG-like trunks."""
+"""The papers' own VGG-like backbones."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import keras
 
-from hier_zoo.layers import BatchNormalization, Conv3x3
-from hier_zoo.layers.common import Tensor
+from hier_zoo._runtime.common import Tensor
+from hier_zoo.layers import BatchNormalization
+from hier_zoo.layers.convolution import choose_convolution
 
 FILTERS = (64, 128, 256, 512, 512)
 POOLED_BLOCKS = 4
 SMALLEST_SIDE = 2**POOLED_BLOCKS
-# Convolutions per block.
-BLOCKS = {"base_b": (2, 2, 2, 2), "base_c": (2, 2, 3, 3, 3), "vgg19_style": (2, 2, 4, 4, 4)}
 
 
 @dataclass(frozen=True)
 class ConvStyle:
-    """How convolutions are built.
-
-    Attributes:
-        width: Scales every filter count.
-        momentum: Of batch norm. The papers have 0.99, which lags in short runs.
-        norm_first: Batch norm before ReLU, which trains faster; the papers have it after.
-    """
+    """How convolutions are built. `Trunk` explains the options."""
 
     width: float = 1.0
     momentum: float = 0.9
     norm_first: bool = False
 
-    def scaled(self, count: int) -> int:
+    def scale_width(self, count: int) -> int:
         return max(4, round(count * self.width))
 
-    def norm(self, x: Tensor, name: str) -> Tensor:
+    def add_norm(self, x: Tensor, name: str) -> Tensor:
         return BatchNormalization(momentum=self.momentum, name=f"{name}_norm")(x)
 
-    def unit(
+    def add_unit(
         self, x: Tensor, filters: int, name: str, size: int = 3, stride: int = 1, padding: str = "same"
     ) -> Tensor:
+        """Adds a convolution with its ReLU and batch norm."""
+        geometry = {"kernel_size": (size, size), "strides": (stride, stride), "padding": padding}
         activation = None if self.norm_first else "relu"
-        kind = Conv3x3 if (size, stride, padding) == (3, 1, "same") else keras.layers.Conv2D
-        convolution = kind(
-            self.scaled(filters), size, strides=stride, padding=padding, activation=activation, name=name
-        )
-        x = self.norm(convolution(x), name)
+        convolution = choose_convolution(geometry)
+        x = convolution(self.scale_width(filters), **geometry, activation=activation, name=name)(x)
+        x = self.add_norm(x, name)
         return keras.layers.ReLU(name=f"{name}_relu")(x) if self.norm_first else x
 
-    def block(self, x: Tensor, number: int, units: int, prefix: str = "") -> Tensor:
-        """Block `number`, from 1, with VGG16's layer names."""
+    def add_block(self, x: Tensor, number: int, units: int, prefix: str = "") -> Tensor:
+        """Adds block `number`, counted from 1, with VGG16's layer names."""
         for unit in range(1, units + 1):
-            x = self.unit(x, FILTERS[number - 1], f"{prefix}block{number}_conv{unit}")
+            x = self.add_unit(x, FILTERS[number - 1], f"{prefix}block{number}_conv{unit}")
         if number > POOLED_BLOCKS:
             return x
         return keras.layers.MaxPooling2D(2, name=f"{prefix}block{number}_pool")(x)
 
-    def weight_count(self, name: str) -> int:
-        widths = [
-            self.scaled(FILTERS[block]) for block, units in enumerate(BLOCKS[name]) for _ in range(units)
-        ]
-        return sum(9 * before * after for before, after in zip([3, *widths], widths, strict=False))
-
-    def taps(self, name: str, x: Tensor) -> list[Tensor]:
-        """The outputs of blocks 2, 3 and the last."""
+    def add_blocks(self, x: Tensor, blocks: Sequence[int]) -> list[Tensor]:
+        """Adds a whole backbone, and returns its taps: the outputs of blocks 2, 3 and the last."""
         outputs = []
-        for number, units in enumerate(BLOCKS[name], start=1):
-            x = self.block(x, number, units)
+        for number, units in enumerate(blocks, start=1):
+            x = self.add_block(x, number, units)
             outputs.append(x)
         return [outputs[1], outputs[2], outputs[-1]]
+
+    def count_weights(self, blocks: Sequence[int]) -> int:
+        channels = [3]
+        for filters, units in zip(FILTERS, blocks, strict=False):
+            channels += [self.scale_width(filters)] * units
+        return sum(9 * before * after for before, after in pairwise(channels))

@@ -1,18 +1,19 @@
-"""A user's own Keras model as a body."""
+"""A user's own Keras model as a backbone."""
 
 import keras
 
-from hier_zoo.backbones.body import Body, Size
+from hier_zoo.backbones.built import BuiltBackbone, Size
+from hier_zoo.backbones.catalog import Scaling
 from hier_zoo.errors import InputError
 
 
-def body(model: keras.Model, size: Size) -> Body:
+def wrap(model: keras.Model, size: Size) -> BuiltBackbone:
     """Wraps `model`, sharing its weights. It is fed raw 0-255 pixels, at `size` unless it fixes its own.
 
     It may return one feature map or vector, or a list or dict of them. They become the stages, largest
     map first and otherwise in the order given; a vector counts as a 1x1 map.
     """
-    structure, shape = _expected_input(model, size)
+    structure, shape = _describe_input(model, size)
     images = keras.Input(shape)
     try:
         outputs = model(keras.tree.map_structure(lambda _: images, structure))
@@ -20,13 +21,14 @@ def body(model: keras.Model, size: Size) -> Body:
         raise InputError(f"Backbone {model.name!r} cannot take images of shape {shape}: {error}") from error
     # Flattening a dict would put its keys in alphabetical order.
     in_order = keras.tree.flatten(_dict_values(model, outputs) if isinstance(outputs, dict) else outputs)
-    maps = sorted((_as_map(model, output) for output in in_order), key=lambda m: -m.shape[1] * m.shape[2])
-    network = keras.Model(images, maps, name=f"{model.name}_stages")
-    return Body(network, mean=(0.0,) * shape[-1], std=(1.0,) * shape[-1])
+    maps = [_as_map(model, output) for output in in_order]
+    maps.sort(key=lambda map_: map_.shape[1] * map_.shape[2], reverse=True)
+    unscaled = Scaling(mean=(0.0,) * shape[-1], std=(1.0,) * shape[-1])
+    return BuiltBackbone(keras.Model(images, maps, name=f"{model.name}_stages"), unscaled)
 
 
-def _expected_input(model: keras.Model, size: Size) -> tuple[object, tuple[int, ...]]:
-    """How the model's one input is nested, and its shape with whatever is free filled in."""
+def _describe_input(model: keras.Model, size: Size) -> tuple[object, tuple[int, ...]]:
+    """Returns how the model's one input is nested, and its shape with whatever is free filled in."""
     inputs = getattr(model, "inputs", None)
     if not inputs:
         return 0, (*size, 3)

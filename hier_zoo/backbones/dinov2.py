@@ -10,7 +10,8 @@ import keras
 import numpy as np
 from keras import layers
 
-from hier_zoo.backbones.body import IMAGENET_MEAN, IMAGENET_STD, Body, Size
+from hier_zoo.backbones.built import BuiltBackbone, Size
+from hier_zoo.backbones.catalog import IMAGENET
 
 PATCH = 14
 HEAD_SIZE = 64
@@ -18,7 +19,7 @@ STAGES = 4
 Tensors = dict[str, np.ndarray]
 
 
-def body(name: str, size: Size, checkpoint: Tensors) -> Body:
+def build(name: str, size: Size, checkpoint: Tensors) -> BuiltBackbone:
     """The patch tokens after each quarter of the blocks, then the class token joined with the mean patch.
 
     Each side of `size` is rounded to whole patches. Raises KeyError or ValueError for another model's
@@ -44,8 +45,7 @@ def body(name: str, size: Size, checkpoint: Tensors) -> Body:
 
     if extra := sorted(unused.keys() - {"embeddings.mask_token"}):
         raise ValueError(f"unexpected tensor {extra[0]!r}")
-    network = keras.Model(images, outputs, name=name)
-    return Body(network, IMAGENET_MEAN, IMAGENET_STD, summary_index=len(outputs) - 1)
+    return BuiltBackbone(keras.Model(images, outputs, name=name), IMAGENET, summary_index=len(outputs) - 1)
 
 
 def _embedded(images: keras.KerasTensor, rows: int, columns: int, unused: Tensors) -> keras.KerasTensor:

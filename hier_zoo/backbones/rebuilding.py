@@ -1,10 +1,11 @@
-"""Copies of stock Keras networks: narrower, or of our layers that train faster."""
+"""Copies of stock Keras backbones: narrower, or made of our layers that train faster."""
 
 from typing import Any
 
 import keras
 
 from hier_zoo.layers import BatchNormalization, Conv3x3, DepthwiseConv2D
+from hier_zoo.layers.convolution import choose_convolution
 
 FEWEST_FILTERS = 4
 FASTER = {
@@ -12,18 +13,10 @@ FASTER = {
     keras.layers.Conv2D: Conv3x3,
     keras.layers.DepthwiseConv2D: DepthwiseConv2D,
 }
-_PLAIN_3X3 = {
-    "kernel_size": (3, 3),
-    "strides": (1, 1),
-    "dilation_rate": (1, 1),
-    "padding": "same",
-    "groups": 1,
-    "use_bias": True,
-}
 
 
-def rebuilt(network: keras.Model, width: float = 1.0) -> keras.Model:
-    """A copy with new weights, and `width` times the filters."""
+def rebuild(backbone: keras.Model, width: float = 1.0) -> keras.Model:
+    """Makes a copy with new weights, and `width` times the filters."""
 
     def copy(layer: Any) -> Any:
         config = layer.get_config()
@@ -31,24 +24,24 @@ def rebuilt(network: keras.Model, width: float = 1.0) -> keras.Model:
             config["filters"] = max(FEWEST_FILTERS, round(config["filters"] * width))
         if "target_shape" in config:  # Squeeze-and-excitation reshapes to its channel count.
             config["target_shape"] = (*config["target_shape"][:-1], -1)
-        return _faster_kind(layer).from_config(config)
+        return _choose_class(layer).from_config(config)
 
-    return keras.models.clone_model(network, clone_function=copy)
+    return keras.models.clone_model(backbone, clone_function=copy)
 
 
-def with_faster_layers(network: keras.Model) -> keras.Model:
-    """A network that gives the same results, from a copy of the weights if any layer had to change."""
-    if all(_faster_kind(layer) is type(layer) for layer in network.layers):
-        return network
-    faster, stock = rebuilt(network), {layer.name: layer for layer in network.layers}
+def use_faster_layers(backbone: keras.Model) -> keras.Model:
+    """Returns a backbone that gives the same results: a copy, if any layer has a faster version."""
+    if all(_choose_class(layer) is type(layer) for layer in backbone.layers):
+        return backbone
+    stock = {layer.name: layer for layer in backbone.layers}
+    faster = rebuild(backbone)
     for layer in faster.layers:
         if layer.weights:
             layer.set_weights(stock[layer.name].get_weights())
     return faster
 
 
-def _faster_kind(layer: Any) -> Any:
-    kind = FASTER.get(type(layer), type(layer))
-    if kind is Conv3x3 and any(getattr(layer, key) != value for key, value in _PLAIN_3X3.items()):
-        return type(layer)
-    return kind
+def _choose_class(layer: Any) -> Any:
+    if type(layer) is keras.layers.Conv2D:
+        return choose_convolution(layer.get_config())
+    return FASTER.get(type(layer), type(layer))

@@ -1,4 +1,4 @@
-"""Starts a trunk's convolutions from those of VGG16 trained on ImageNet."""
+"""Starts a backbone's convolutions from those of VGG16 trained on ImageNet."""
 
 import re
 from pathlib import Path
@@ -7,7 +7,7 @@ import h5py
 import keras
 import numpy as np
 
-from hier_zoo.backbones.body import is_published
+from hier_zoo.backbones.built import is_published
 from hier_zoo.backbones.checkpoints import CHECKPOINT, download, read_tensors
 from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PathLike
@@ -47,7 +47,7 @@ def _require_fit(name: str, shape: tuple[int, ...]) -> None:
         raise InputError(f"VGG16 has no convolution {name!r}. Use backbone='base_c', or weights=None.")
     if shape != KERNEL_SHAPES[name] and (name, shape) != ("block1_conv1", (3, 3, 1, 64)):
         raise InputError(
-            f"VGG16's {name} is {KERNEL_SHAPES[name]}, this trunk's is {shape}. "
+            f"VGG16's {name} is {KERNEL_SHAPES[name]}, this backbone's is {shape}. "
             "Its weights need width=1 and grey or RGB images; otherwise pass weights=None."
         )
 

@@ -1,4 +1,8 @@
-"""Serialisable layers, written once in `keras.ops`."""
+"""Serialisable layers, written once in `keras.ops`.
+
+Axes in docstrings and `einsum`: b batch, i input capsules, k classes, j parent classes,
+e and d input and output capsule sizes, h heads, c head size.
+"""
 
 from hier_zoo.layers.attention import AttentionFusion
 from hier_zoo.layers.capsules import CapsuleLengths, JoinParents, PrimaryCapsules, Squash

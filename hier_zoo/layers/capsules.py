@@ -6,7 +6,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hier_zoo.layers.common import Shape, Tensor, serializable
+from hier_zoo._runtime.common import Shape, Tensor, serializable
 
 EPSILON = 1e-7  # Inside the root, so that a zero capsule has a finite gradient.
 

@@ -1,6 +1,7 @@
 """A 3×3 convolution that trains fast on small feature maps on a CPU."""
 
 import math
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from hier_zoo._runtime import hardware
-from hier_zoo.layers.common import Tensor, serializable
+from hier_zoo._runtime.common import Tensor, serializable
 
 # Interpolation points, in the order that keeps rounding errors small; the last is always infinity.
 POINTS = (0.0, 1.0, -1.0, 2.0, -0.5)
@@ -17,6 +18,14 @@ TILE = 4
 LARGEST_SIDE = 16
 # Above one tile, the transforms only pay for themselves with this many filters.
 MANY_FILTERS = 128
+PLAIN_3X3 = {
+    "kernel_size": (3, 3),
+    "strides": (1, 1),
+    "dilation_rate": (1, 1),
+    "padding": "same",
+    "groups": 1,
+    "use_bias": True,
+}
 
 
 @serializable
@@ -44,6 +53,12 @@ class Conv3x3(keras.layers.Conv2D):
             images = ops.clip(images, -1e30, 1e30)
         convolved = (winograd if small else self.convolution_op)(images, kernel)
         return self.activation(ops.cast(convolved, self.compute_dtype) + self.bias)
+
+
+def choose_convolution(config: Mapping[str, Any]) -> type[keras.layers.Conv2D]:
+    """Returns `Conv3x3` if it can stand in for a `Conv2D` with these arguments, and otherwise `Conv2D`."""
+    is_plain = all(config[key] == value for key, value in PLAIN_3X3.items() if key in config)
+    return Conv3x3 if is_plain else keras.layers.Conv2D
 
 
 def winograd(images: Tensor, kernel: Tensor) -> Tensor:

@@ -7,7 +7,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from hier_zoo.layers.common import Shape, Tensor, serializable, softmax
+from hier_zoo._runtime.common import Shape, Tensor, serializable
+from hier_zoo.layers.softmax import softmax
 
 
 @serializable

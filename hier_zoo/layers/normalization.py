@@ -4,7 +4,7 @@ import keras
 from keras import ops
 
 from hier_zoo._runtime import hardware
-from hier_zoo.layers.common import Tensor, serializable
+from hier_zoo._runtime.common import Tensor, serializable
 
 
 @serializable

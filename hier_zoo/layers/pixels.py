@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 from PIL import Image
 
-from hier_zoo.layers.common import Shape, Tensor, serializable
+from hier_zoo._runtime.common import Shape, Tensor, serializable
 
 
 @serializable

@@ -8,8 +8,9 @@ import keras
 import numpy as np
 from keras import ops
 
+from hier_zoo._runtime.common import Shape, Tensor, serializable
 from hier_zoo.layers.capsules import lengths, squash
-from hier_zoo.layers.common import Shape, Tensor, serializable, softmax
+from hier_zoo.layers.softmax import softmax
 from hier_zoo.layers.votes import Votes
 
 

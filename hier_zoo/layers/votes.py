@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from hier_zoo._runtime import hardware
-from hier_zoo.layers.common import Tensor
+from hier_zoo._runtime.common import Tensor
 
 
 class Votes:

@@ -9,12 +9,12 @@ from typing import Any
 
 import keras
 
+from hier_zoo._runtime.common import Tensor
 from hier_zoo.backbones import Features, Trunk
 from hier_zoo.errors import InputError
 from hier_zoo.layers import AttentionFusion, ConditionalPrior
-from hier_zoo.layers.common import Tensor
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.models.parts import Branches, PerLevel, classifier, joined, level_logits, paper_units
+from hier_zoo.models.parts import Branches, PerLevel, classifier, joined, level_logits
 from hier_zoo.models.registry import register
 from hier_zoo.objectives import TeacherForcing
 from hier_zoo.taxonomy import Taxonomy
@@ -35,7 +35,7 @@ def _branches(
     """The input, and each level's branch output. A link passes a level's tensor on to the next."""
     features, branches = trunk.features(), Branches(trunk, dropout)
     taps = features.vectors(taxonomy.depth)
-    widths = branches.units(units, default_units or paper_units(trunk), taxonomy.depth)
+    widths = branches.units(units, default_units or trunk.record.branch_units, taxonomy.depth)
     hidden = branches.open(taxonomy, list(accumulate(taps, link_taps)) if link_taps else taps, widths)
     return features.images, branches.close(
         list(accumulate(hidden, link_branches)) if link_branches else hidden
@@ -158,7 +158,7 @@ def condition_cnn(
     """
     options, levels = Trunk(backbone=backbone, **trunk), range(taxonomy.depth)
     shared, branches = options.features(), Branches(options, dropout)
-    blocks = [options.block(shared.grid(), 5, 3, prefix=f"level{level + 1}_") for level in levels]
+    blocks = [options.add_block(shared.grid(), 5, 3, prefix=f"level{level + 1}_") for level in levels]
     taps = Features(shared.images, blocks, spatial=True).vectors(taxonomy.depth)
     hidden = branches.close(branches.open(taxonomy, taps, branches.units(branch_units, SEO_UNITS, len(taps))))
     logits = [level_logits(hidden[0], taxonomy, 0)]

@@ -34,7 +34,7 @@ def _plain_routing(
 
 
 def _decoder_units(given: Sequence[int] | None, trunk: Trunk) -> list[int]:
-    return [trunk.scaled(512), trunk.scaled(1024)] if given is None else keras.tree.flatten(given)
+    return [trunk.scale_width(512), trunk.scale_width(1024)] if given is None else keras.tree.flatten(given)
 
 
 @register(paper="Sabour et al. 2017", family="capsule")

@@ -6,13 +6,12 @@ from typing import Any
 
 import keras
 
+from hier_zoo._runtime.common import Tensor
 from hier_zoo._runtime.footprint import Footprint
-from hier_zoo.backbones import Trunk, spread
 from hier_zoo.backbones.base import SMALLEST_SIDE
-from hier_zoo.backbones.factory import PAPER_SIDE
+from hier_zoo.backbones.trunk import PAPER_SIDE, Trunk, spread
 from hier_zoo.layers import CapsuleLengths, PrimaryCapsules
 from hier_zoo.layers.capsules import capsule_count
-from hier_zoo.layers.common import Tensor
 from hier_zoo.models.model import CAPSULES, HierarchicalModel
 from hier_zoo.models.parts import PerLevel, per_level, with_ancestors
 from hier_zoo.objectives import Objective, Reconstruction
@@ -40,23 +39,23 @@ def branched_maps(trunk: Trunk, depth: int) -> tuple[Tensor, list[Tensor]]:
     if trunk.backbone is not None:
         features = trunk.features()
         return features.images, [features.grid(at) for at in spread(range(len(features.maps)), depth)]
-    images = trunk.input()
-    x = trunk.pixels(images, trunk.size(SMALLEST_SIDE, PAPER_SIDE))
+    images = trunk.make_input()
+    x = trunk.standardize(images, trunk.clamp_size(SMALLEST_SIDE, PAPER_SIDE))
     fashion = tuple(x.shape[1:]) == (28, 28, 1)
     if fashion:
-        x = trunk.unit(trunk.unit(x, 32, "conv1", padding="valid"), 64, "conv2", padding="valid")
+        x = trunk.add_unit(trunk.add_unit(x, 32, "conv1", padding="valid"), 64, "conv2", padding="valid")
     else:
-        x = trunk.block(x, 1, 2)
+        x = trunk.add_block(x, 1, 2)
     maps = []
     for number, reach in enumerate(spread((1, 2, 3), depth), start=1):
         branch = x
         if fashion:
             units = [(512, 7, 3)] if reach == 1 else [(128, 3, 1), (256, 3, 1), (512, 3, 3)]
             for unit, (filters, size, stride) in enumerate(units, start=1):
-                branch = trunk.unit(branch, filters, f"level{number}_conv{unit}", size, stride, "valid")
+                branch = trunk.add_unit(branch, filters, f"level{number}_conv{unit}", size, stride, "valid")
         else:
             for block in range(2, 2 + reach):
-                branch = trunk.block(branch, block, 2, prefix=f"level{number}_")
+                branch = trunk.add_block(branch, block, 2, prefix=f"level{number}_")
         maps.append(branch)
     return images, maps
 
@@ -66,10 +65,10 @@ def capsnet_map(trunk: Trunk) -> tuple[Tensor, Tensor]:
     if trunk.backbone is not None:
         features = trunk.features()
         return features.images, features.grid()
-    images = trunk.input()
-    x = trunk.pixels(images, trunk.size(28, PAPER_SIDE))
-    x = keras.layers.Conv2D(trunk.scaled(256), 9, activation="relu", name="conv1")(x)
-    return images, keras.layers.Conv2D(trunk.scaled(256), 9, strides=2, name="conv2")(x)
+    images = trunk.make_input()
+    x = trunk.standardize(images, trunk.clamp_size(28, PAPER_SIDE))
+    x = keras.layers.Conv2D(trunk.scale_width(256), 9, activation="relu", name="conv1")(x)
+    return images, keras.layers.Conv2D(trunk.scale_width(256), 9, strides=2, name="conv2")(x)
 
 
 def from_primary(*primaries: Tensor) -> Wiring:

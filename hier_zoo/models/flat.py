@@ -4,10 +4,10 @@ from typing import Any
 
 import keras
 
+from hier_zoo._runtime.common import Tensor
 from hier_zoo.backbones import Trunk
-from hier_zoo.layers.common import Tensor
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.models.parts import Branches, level_logits, paper_units, with_ancestors
+from hier_zoo.models.parts import Branches, level_logits, with_ancestors
 from hier_zoo.models.registry import register
 from hier_zoo.taxonomy import Taxonomy
 
@@ -36,7 +36,7 @@ def flat_cnn(
     """Flat CNN: B-CNN's finest branch alone."""
     options = Trunk(backbone=backbone, **trunk)
     features, branches = options.features(), Branches(options, dropout)
-    units = branches.units(branch_units, paper_units(options), 1)
+    units = branches.units(branch_units, options.record.branch_units, 1)
     [hidden] = branches.close(branches.open(taxonomy, features.vectors(1), units))
     return _flat_classifier(features.images, hidden, taxonomy)
 

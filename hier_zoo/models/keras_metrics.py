@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from hier_zoo.layers.common import Tensor
+from hier_zoo._runtime.common import Tensor
 from hier_zoo.metrics import counts
 from hier_zoo.taxonomy import Taxonomy
 

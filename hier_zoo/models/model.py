@@ -12,13 +12,13 @@ import pandas as pd
 from keras import ops
 
 from hier_zoo._runtime.batches import never_alone
+from hier_zoo._runtime.common import Tensor, serializable
 from hier_zoo._runtime.optimizers import Adam
 from hier_zoo._runtime.tf_data import with_pipelines
 from hier_zoo.calibration import Calibration
 from hier_zoo.data.pixels import SelectedImages, checked_images
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
-from hier_zoo.layers.common import Tensor, serializable
 from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
 from hier_zoo.models import targets
 from hier_zoo.models.keras_metrics import HierarchicalMetrics

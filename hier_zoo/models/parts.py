@@ -6,11 +6,11 @@ from typing import Any
 
 import keras
 
+from hier_zoo._runtime.common import Tensor
 from hier_zoo._runtime.footprint import Footprint
-from hier_zoo.backbones import Trunk, spread
+from hier_zoo.backbones.trunk import Trunk, spread
 from hier_zoo.errors import InputError
 from hier_zoo.layers import AncestorScores
-from hier_zoo.layers.common import Tensor
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.taxonomy import Taxonomy
 
@@ -26,11 +26,6 @@ def per_level(option: str, value: PerLevel, depth: int) -> list[int]:
     return values
 
 
-def paper_units(trunk: Trunk) -> tuple[int, int, int]:
-    """B-CNN's branch widths: the larger set belongs to Base-C."""
-    return (512, 1024, 4096) if trunk.backbone == "base_c" else (256, 512, 1024)
-
-
 @dataclass(frozen=True)
 class Branches:
     """One two-layer dense branch per level, before the batch norm and dropout that close it."""
@@ -40,7 +35,7 @@ class Branches:
 
     def units(self, given: PerLevel | None, default: Sequence[int], depth: int) -> list[int]:
         """Default widths shrink with the trunk's, though not below 64."""
-        scaled = [max(64, self.trunk.scaled(units)) for units in spread(default, depth)]
+        scaled = [max(64, self.trunk.scale_width(units)) for units in spread(default, depth)]
         return scaled if given is None else per_level("branch_units", given, depth)
 
     def open(self, taxonomy: Taxonomy, taps: Sequence[Tensor], units: Sequence[int]) -> list[Tensor]:
@@ -66,7 +61,7 @@ class Branches:
         return [self._regularized(x, f"branch{number}") for number, x in enumerate(branches, start=1)]
 
     def _regularized(self, x: Tensor, name: str) -> Tensor:
-        return keras.layers.Dropout(self.dropout, name=f"{name}_dropout")(self.trunk.norm(x, name))
+        return keras.layers.Dropout(self.dropout, name=f"{name}_dropout")(self.trunk.add_norm(x, name))
 
 
 def joined(first: Tensor, second: Tensor) -> Tensor:

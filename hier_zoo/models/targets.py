@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from keras import ops
 
+from hier_zoo._runtime.common import Tensor
 from hier_zoo.errors import InputError
-from hier_zoo.layers.common import Tensor
 from hier_zoo.taxonomy import Taxonomy
 
 

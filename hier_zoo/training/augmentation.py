@@ -7,7 +7,7 @@ on any backend, and XLA on TensorFlow cannot sample the beta distribution that M
 import numpy as np
 from keras import ops
 
-from hier_zoo.layers.common import Tensor
+from hier_zoo._runtime.common import Tensor
 from hier_zoo.recipes import Recipe
 
 FLIP, SHIFT, CUTOUT, SHARE = 0, slice(1, 3), slice(3, 5), 5

@@ -9,8 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from hier_zoo._runtime import batches
-from hier_zoo.backbones import hub
-from hier_zoo.backbones.factory import FROZEN_FEATURES
+from hier_zoo.backbones import BACKBONES, FROZEN_FEATURES, Backbone
 from hier_zoo.data import pixels
 from hier_zoo.data.dataset import Split
 from hier_zoo.files import cache_folder, replacing
@@ -35,7 +34,7 @@ class FeatureCache:
     def __init__(self, model: HierarchicalModel, verbose: bool) -> None:
         self.extractor = _extractor(model)
         self.verbose = verbose
-        if model.options.get("backbone") in hub.FASTER_WITH_XLA:
+        if BACKBONES.get(model.options.get("backbone", ""), Backbone()).faster_with_xla:
             self.extractor.jit_compile = True
         scaling, backbone = model.get_layer("pixels"), model.get_layer(FROZEN_FEATURES)
         layout = (model.input_shape, scaling.get_config(), backbone.compute_dtype, backbone.input.shape)

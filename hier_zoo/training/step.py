@@ -10,10 +10,10 @@ import numpy as np
 from keras import ops
 
 from hier_zoo._runtime.batches import never_alone
+from hier_zoo._runtime.common import Tensor
 from hier_zoo._runtime.optimizers import SGD, Adam
 from hier_zoo.errors import InputError
 from hier_zoo.layers import AttentionFusion
-from hier_zoo.layers.common import Tensor
 from hier_zoo.losses import BatchMean
 from hier_zoo.models import targets
 from hier_zoo.models.keras_metrics import HierarchicalMetrics

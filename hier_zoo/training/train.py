@@ -17,7 +17,7 @@ from hier_zoo import runs
 from hier_zoo._runtime import hardware
 from hier_zoo._runtime.devices import check as check_devices
 from hier_zoo._runtime.devices import uses_xla
-from hier_zoo.backbones.factory import FROZEN_FEATURES
+from hier_zoo.backbones import FROZEN_FEATURES
 from hier_zoo.calibration import fit_calibration
 from hier_zoo.data import Dataset, load_dataset
 from hier_zoo.errors import InputError
