@@ -35,7 +35,7 @@ gpu-check: $(INSTALLED)
 	$(BIN)/pytest -q --require-gpu -m "slow or not slow" tests/test_compiled.py
 
 # Variables reach the command through the environment, so that any path stays one argument.
-STUDY_OPTIONS = $(foreach name,PAPER PROFILE DATA DATASET MODELS SEEDS SHARD OUT RESULTS,\
+STUDY_OPTIONS = $(foreach name,PAPER PROFILE DATA DATASET MODELS BT SEEDS SHARD WEIGHTS OUT RESULTS,\
 	$(if $(filter command line,$(origin $(name))),--$(shell echo $(name) | tr A-Z a-z) "$$$(name)"))
 TABLE = 3
 

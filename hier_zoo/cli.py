@@ -268,16 +268,18 @@ def models(name: str | None) -> None:
 @click.option("--profile", help="paper (the default on a GPU) or quick.")
 @click.option("--data", help="A local copy of the dataset.")
 @click.option("--dataset", help="Some of the table's datasets, or fashion_mnist_sample.")
-@click.option("--models", help="Some of the table's rows: a,b.")
+@click.option("--models", help="Some of the table's models: BA-CNN,B-CNN.")
+@click.option("--bt", type=click.BOOL, metavar="yes|no", help="Only rows with, or without, the BT-Strategy.")
 @click.option("--seeds", help="A count, or a list such as 0-4,7.")
 @click.option("--shard", help="INDEX/COUNT, from 0: this machine's share of the runs.")
+@click.option("--weights", help="A local file of VGG16's weights, for the rows that start from them.")
 @click.option("--out", help="Where runs and tables go.  [default: runs]")
 @click.option("--results", help="A folder of result files to add these to.")
 def reproduce(**chosen: Any) -> None:
     """Train the rows of a paper's table, and print them beside the published figures."""
+    start_keras()
     from hier_zoo import studies
 
-    start_keras()
     if studies.reproduce(**given(chosen)).failed:
         sys.exit(1)
 

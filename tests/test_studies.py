@@ -1,13 +1,17 @@
+import re
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import official_layouts as layouts
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 from scipy.stats import wilcoxon
 
 import hier_zoo
+from hier_zoo.cli import main
 from hier_zoo.errors import InputError
 from hier_zoo.studies import STUDIES, compare, measures, planning, profiles, render_tables, reproduce
 
@@ -33,7 +37,7 @@ def test_the_studies_have_the_papers_sizes():
 def test_every_run_has_valid_settings_and_its_own_folder(study, profile):
     from hier_zoo.training.setup import resolved_recipe
 
-    trials = planning.plan(study, profile, None, None, None)
+    trials = planning.plan(study, profile)
     assert len({(trial.row.dataset, trial.folder) for trial in trials}) == len(trials)
     images, taxonomy = np.zeros((1, 32, 32, 3), np.uint8), hier_zoo.Taxonomy.builtin("cifar10")
     data = hier_zoo.Dataset.from_arrays(images, [0], taxonomy, name="cifar10")
@@ -50,7 +54,7 @@ def test_every_run_has_valid_settings_and_its_own_folder(study, profile):
     ("seeds", "meant"), [(3, [0, 1, 2]), ("2", [0, 1]), ("3,", [3]), ([3], [3]), ("0-2, 7 7", [0, 1, 2, 7])]
 )
 def test_seeds(seeds, meant):
-    assert planning.seed_list(seeds) == meant
+    assert planning.parse_seeds(seeds) == meant
 
 
 @pytest.mark.parametrize(
@@ -58,14 +62,21 @@ def test_seeds(seeds, meant):
     [("BA-CNN", {"BA-CNN"}), ("ba_cnn", {"BA-CNN", "BA-CNN*"}), ("flat cnn, b_cnn", {"Flat CNN", "B-CNN"})],
 )
 def test_models(models, meant):
-    assert {trial.row.model for trial in planning.plan(TABLE3, "paper", None, models, 1)} == meant
+    assert {trial.row.model for trial in planning.plan(TABLE3, "paper", models=models)} == meant
+
+
+def test_a_bt_setting_keeps_its_rows_and_the_flat_model():
+    trials = planning.plan(TABLE3, "paper", models="flat_cnn,ba_cnn", bt=False, seeds=1)
+    assert [trial.label for trial in trials] == ["Flat CNN, seed 0", "BA-CNN, without BT, seed 0"]
 
 
 @pytest.mark.parametrize("count", [1, 7, 200])
 def test_shards_cover_every_run_once(count):
-    trials = planning.plan(TABLE3, "paper", None, None, None)
+    trials = planning.plan(TABLE3, "paper")
     assert len(trials) == 120
-    assert [trial for index in range(count) for trial in planning.share(trials, f"{index}/{count}")] == trials
+    assert [
+        trial for index in range(count) for trial in planning.take_shard(trials, f"{index}/{count}")
+    ] == trials
 
 
 @pytest.mark.parametrize(
@@ -76,6 +87,9 @@ def test_shards_cover_every_run_once(count):
         ({"profile": "fast"}, "Unknown profile"),
         ({"models": "bacnn"}, "Did you mean"),
         ({"dataset": "cifar100"}, "Choose from: cifar10, fashion_mnist_sample"),
+        ({"models": "BA-CNN*", "bt": False}, r"only as: BA-CNN\*, with BT"),
+        ({"bt": "no"}, "True or False"),
+        ({"weights": "vgg16.h5"}, "no weights file vgg16.h5"),
         ({"seeds": 0}, "seeds must be"),
         ({"seeds": "5-2"}, "seeds must be"),
         ({"seeds": 10**20}, "seeds must be"),
@@ -93,7 +107,7 @@ def test_bad_choices_and_missing_data_stop_before_training(tmp_path, options, me
 def test_cross_validation_never_sees_the_test_split(copies):
     study, data = STUDIES["ba_cnn_table2"], hier_zoo.load_dataset("cifar10", path=copies)
     held = []
-    for trial in planning.plan(study, "paper", "cifar10", None, 1)[:5]:
+    for trial in planning.plan(study, "paper", dataset="cifar10")[:5]:
         fold = profiles.trial_data(study, trial, "paper", data)
         assert sorted(map(bytes, [*fold.train.images, *fold.test.images])) == sorted(
             map(bytes, data.train.images)
@@ -102,8 +116,62 @@ def test_cross_validation_never_sees_the_test_split(copies):
     assert sorted(held) == sorted(map(bytes, data.train.images))
 
 
+@pytest.fixture
+def train_calls(monkeypatch):
+    """Replaces training by a run that took an hour on two machines, and collects its arguments."""
+    calls = []
+
+    def train(model, data, **arguments):
+        calls.append(arguments)
+        metrics = dict.fromkeys(["exact_match", "consistency", "h_f1", "parameters"], 0.5)
+        return SimpleNamespace(
+            metrics=metrics | {"train_seconds": 3600},
+            machines=["first (jax)", "second (jax)"],
+            environment={"hardware": "first", "backend": "jax"},
+        )
+
+    monkeypatch.setattr(hier_zoo.training, "train", train)
+    return calls
+
+
+def test_the_command_picks_one_row_at_the_papers_protocol(copies, tmp_path, train_calls):
+    choices = ["--profile", "paper", "--models", "BA-CNN", "--bt", "No", "--seeds", "1"]
+    folders = ["--data", copies, "--out", tmp_path, "--results", tmp_path / "results"]
+    assert CliRunner().invoke(main, ["reproduce", *choices, *map(str, folders)]).exit_code == 0
+    [arguments] = train_calls
+    assert arguments.pop("out").match("ba_cnn_table3/paper/cifar10-*/ba-cnn-without-bt-seed-0")
+    assert arguments == {"recipe": "ba_cnn_paper", "seed": 0, "keep_model": False, "bt_strategy": False}
+    results = pd.read_csv(tmp_path / "results" / "ba_cnn_table3.csv")
+    assert set(results["bt_strategy"]) == {False}
+
+
+def test_the_time_left_follows_the_finished_runs(copies, tmp_path, train_calls, capsys):
+    reproduce(profile="paper", models="flat_cnn", seeds=3, data=copies, out=tmp_path)
+    assert re.findall(r"about (\S+) left", capsys.readouterr().out) == ["2:00:00", "1:00:00"]
+
+
+@pytest.mark.parametrize(
+    ("choices", "starts_from_vgg16"),
+    [
+        ({"table": 3}, True),
+        ({"table": 3, "profile": "quick"}, False),
+        ({"table": 5}, False),
+        ({"table": 6}, False),
+    ],
+)
+def test_local_weights_reach_only_rows_that_start_from_vgg16(
+    copies, tmp_path, train_calls, choices, starts_from_vgg16
+):
+    file = tmp_path / "vgg16.h5"
+    file.touch()
+    call = {"profile": "paper", "models": "flat_cnn", "seeds": 1, "data": copies, "out": tmp_path, **choices}
+    outcome = reproduce(**call, weights=file)
+    assert train_calls[0].get("weights") == (str(file) if starts_from_vgg16 else None)
+    assert "vgg16" not in "".join(outcome.results["protocol"])
+
+
 def test_a_study_survives_a_failed_run_resumes_and_keeps_no_model(copies, tmp_path, monkeypatch, capsys):
-    train, trained, failing = hier_zoo.train, [], {1}
+    train, trained, failing = hier_zoo.training.train, [], {1}
 
     def flaky(*args, seed, **options):
         trained.append(seed)
@@ -111,13 +179,14 @@ def test_a_study_survives_a_failed_run_resumes_and_keeps_no_model(copies, tmp_pa
             raise MemoryError("out of memory")
         return train(*args, seed=seed, **options | {"epochs": 1})
 
-    monkeypatch.setattr(hier_zoo, "train", flaky, raising=False)
+    monkeypatch.setattr(hier_zoo.training, "train", flaky)
     call = {"table": 6, "profile": "quick", "data": copies, "models": "flat_cnn", "out": tmp_path / "runs"}
     first = reproduce(**call, seeds=[1, 0])
     assert [cause.partition(" (")[0] for cause in first.failed.values()] == ["out of memory"]
     assert set(first.results["seed"]) == {"0"}
-    printed = capsys.readouterr().out
-    assert printed.index("roughly") < printed.index("[1/2]") < printed.index("NOT A REPRODUCTION")
+    printed = capsys.readouterr()
+    assert printed.out.index("[1/2]") < printed.out.index("NOT A REPRODUCTION")
+    assert "Epoch 1/1" in printed.err
 
     run = hier_zoo.Run.open(next(first.folder.glob("cifar10-*/flat-cnn-seed-0")))
     assert first.results.set_index("metric")["value"]["accuracy_level3"] == run.metrics["accuracy_level3"]

@@ -66,6 +66,17 @@ def test_other_profiles_and_data_get_tables_of_their_own(tmp_path, capsys):
     assert printed.count("NOT A REPRODUCTION") == printed.count("make reproduce-table3 PROFILE=paper") == 2
 
 
+def test_a_partly_filled_table_shows_every_published_row(tmp_path, capsys):
+    save(invented(TABLE3, [0]).query("model == 'BA-CNN' and bt_strategy == 'false'"), tmp_path)
+    render_tables(tmp_path)
+    printed = capsys.readouterr().out
+    assert "Rows with results: 1 of 12." in printed
+    assert (printed.count("  published  "), printed.count("  ours, n=1  ")) == (12, 1)
+    published, ours, gap = printed.partition("\nBA-CNN, without BT")[2].splitlines()[:3]
+    column = published.split().index("0.8724") // 2
+    assert float(gap.split()[1 + column]) == pytest.approx(float(ours.split()[2 + column]) - 0.8724, abs=1e-4)
+
+
 def test_every_published_figure_has_its_row_and_column():
     for study in STUDIES.values():
         cells = {(*row.key.values(), metric) for row in study.rows for metric in study.metrics}
@@ -102,6 +113,13 @@ def test_footnotes_search_winner_and_changes_from_the_baseline(tmp_path, capsys)
 def test_a_damaged_result_file_is_named(tmp_path):
     save(invented(TABLE3, [0]).assign(value="n/a"), tmp_path)
     with pytest.raises(InputError, match="ba_cnn_table3.csv, line 2"):
+        render_tables(tmp_path)
+
+
+@pytest.mark.parametrize("content", [b"", b"\xff\xfe\x00", b"a,b\n1,2\n"])
+def test_another_file_is_no_result_file(tmp_path, content):
+    (tmp_path / "ba_cnn_table3.csv").write_bytes(content)
+    with pytest.raises(InputError, match="is not a result file"):
         render_tables(tmp_path)
 
 

@@ -1,6 +1,6 @@
 """Tables 2 to 7 of Pizarro et al. 2023. Run one with `hier-zoo reproduce --paper ba_cnn --table N`.
 
-Tables 3 to 6 come with their Friedman and Wilcoxon tables (8 to 18). Costs: docs/reproduction.md.
+Tables 3 to 6 come with their Friedman and Wilcoxon tables (8 to 18).
 """
 
 from typing import Any
@@ -36,16 +36,18 @@ def _widths(branch: int, attention: int) -> dict[str, int]:
     return {"branch_units": branch, "attention_units": attention}
 
 
-def _comparison(table: int, subject: str, dataset: str, starred: bool = True, **trunk: Any) -> Study:
+def _comparison(table: int, subject: str, dataset: str, starred: bool = True, **options: Any) -> Study:
     branch, attention, starred_bt = STARRED[dataset]
-    rows = [Row(dataset, "Flat CNN", "flat_cnn", trunk)]
+    rows = [Row(dataset, "Flat CNN", "flat_cnn", options)]
     for bt in (True, False):
-        block = [Row(dataset, model, builder, trunk, bt) for model, builder in BRANCHED.items()]
+        block = [Row(dataset, model, builder, options, bt) for model, builder in BRANCHED.items()]
         if starred and bt == starred_bt:
             block.insert(2, Row(dataset, "BA-CNN*", "ba_cnn", _widths(branch, attention), bt))
         rows += block
     metrics = {**SCORES, "parameters_millions": "M weights"}
-    return Study("ba_cnn", table, subject, rows, metrics, quick=(6000, 6), seeds=10, tested=True)
+    return Study(
+        "ba_cnn", table, subject, rows, metrics, quick_images=6000, quick_epochs=6, seeds=10, tested=True
+    )
 
 
 TABLE2 = Study(
@@ -61,7 +63,8 @@ TABLE2 = Study(
         for bt in (True, False)
     ],
     {"hierarchical_accuracy": "H. accuracy", "parameters_millions": "M weights"},
-    quick=(1500, 6),
+    quick_images=1500,
+    quick_epochs=6,
     folds=5,
 )
 
@@ -86,7 +89,8 @@ TABLE7 = Study(
         "weight_memory": "Weights, MB",
         "training_time": "Training, min",
     },
-    quick=(3000, 3),
+    quick_images=3000,
+    quick_epochs=3,
     timed=True,
     notes=(
         "The paper prints MFLOPs 100 times too small; its figures are multiplied by 100 here.",

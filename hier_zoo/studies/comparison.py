@@ -14,7 +14,7 @@ from hier_zoo.metrics import statistics
 from hier_zoo.reporting.tables import Table, figure
 from hier_zoo.runs import headline_names
 from hier_zoo.sheets import write_sheet
-from hier_zoo.studies.planning import Names, Seeds, seed_list, split_names
+from hier_zoo.studies.planning import Names, Seeds, parse_seeds, split_names
 
 BASELINE = "flat_cnn"
 _BUDGET = ("epochs", "batch_size", "validation", "patience", "decoder")
@@ -38,7 +38,7 @@ def compare(
     """
     from hier_zoo.training import reusing_compilation
 
-    names, chosen = list(dict.fromkeys([BASELINE, *split_names(models)])), seed_list(seeds)
+    names, chosen = list(dict.fromkeys([BASELINE, *split_names(models)])), parse_seeds(seeds)
     data = data if isinstance(data, Dataset) else hier_zoo.load_dataset(data)
     shared = _shared_options(names, data, options)
     records: list[dict[str, Any]] = []

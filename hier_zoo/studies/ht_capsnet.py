@@ -1,7 +1,4 @@
-"""Tables 1 to 5 of Noor et al. 2025. Run one with `hier-zoo reproduce --paper ht_capsnet --table N`.
-
-Costs: docs/reproduction.md.
-"""
+"""Tables 1 to 5 of Noor et al. 2025. Run one with `hier-zoo reproduce --paper ht_capsnet --table N`."""
 
 from hier_zoo.studies.study import Row, Study
 
@@ -42,7 +39,7 @@ def _comparison(table: int, subject: str, *datasets: str) -> Study:
     for dataset in datasets:
         rows += [Row(dataset, model, builder, depth=3) for model, builder in MODELS.items()]
         rows += [Row(dataset, model, "ht_capsnet", off, depth=3) for model, off in ABLATIONS.items()]
-    return Study("ht_capsnet", table, subject, rows, SCORES, quick=(800, 3))
+    return Study("ht_capsnet", table, subject, rows, SCORES, quick_images=800, quick_epochs=3)
 
 
 TABLE1 = _comparison(1, "Fashion-MNIST and Marine-tree", "fashion_mnist", "marine_tree")
@@ -55,7 +52,8 @@ TABLE4 = Study(
     "depth of the taxonomy",
     [Row("marine_tree", "HT-CapsNet", "ht_capsnet", variant=f"levels={n}", depth=n) for n in range(2, 6)],
     LEVELS,
-    quick=(3000, 6),
+    quick_images=3000,
+    quick_epochs=6,
 )
 
 TABLE5 = Study(
@@ -80,7 +78,8 @@ TABLE5 = Study(
         "throughput_per_s": "Images/s",
         "throughput_change_pct": "+%",
     },
-    quick=(64, 3),
+    quick_images=64,
+    quick_epochs=3,
     timed=True,
     baseline="HD-CapsNet",
     notes=(

@@ -1,4 +1,4 @@
-"""The `paper` and `quick` profiles: their data, their settings and what they cost."""
+"""The `paper` and `quick` profiles: their data and their settings."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from hier_zoo.data.dataset import Dataset
-from hier_zoo.data.official.catalog import CATALOG
 from hier_zoo.data.splits import stratified_folds
 from hier_zoo.studies.ht_capsnet import TIMED_BATCHES
 from hier_zoo.studies.planning import Trial
@@ -15,6 +14,7 @@ from hier_zoo.studies.study import Row, Study
 PROFILES = ("paper", "quick")
 SPLIT_SEED = 42
 TIMED_IMAGES = 2000
+MOST_QUICK_TEST_IMAGES = 2000
 
 # The papers' optimisers and batch-norm momentum barely move in a few hundred steps.
 QUICK = {
@@ -31,18 +31,15 @@ _QUICK_BY_PAPER: dict[str, dict[str, Any]] = {
 }
 _QUICK_BY_BUILDER: dict[str, dict[str, Any]] = {
     "hd_capsnet": {"backbone": "base_b", "top_capsule_dim": 16},
-    "ht_capsnet": {
-        "backbone": "base_b",
-        "top_capsule_dim": 16,
-        "num_heads": 2,
-        "key_dim": 8,
-    },
+    "ht_capsnet": {"backbone": "base_b", "top_capsule_dim": 16, "num_heads": 2, "key_dim": 8},
 }
 
 
 def protocol(study: Study, profile: str) -> dict[str, Any]:
     """How every row departs from its paper's recipe."""
-    return {"epochs": study.quick[1], **QUICK, **_QUICK_BY_PAPER[study.paper]} if profile == "quick" else {}
+    if profile == "paper":
+        return {}
+    return {"epochs": study.quick_epochs, **QUICK, **_QUICK_BY_PAPER[study.paper]}
 
 
 def overrides(study: Study, row: Row, profile: str) -> dict[str, Any]:
@@ -55,11 +52,12 @@ def overrides(study: Study, row: Row, profile: str) -> dict[str, Any]:
 def sizes(study: Study, profile: str) -> tuple[int | None, int | None]:
     """The most training and test images that a run uses."""
     if profile == "quick":
-        return study.quick[0], min(study.quick[0], 2000)
+        return study.quick_images, min(study.quick_images, MOST_QUICK_TEST_IMAGES)
     return (TIMED_BATCHES * 32, TIMED_IMAGES) if study.baseline else (None, None)
 
 
 def trial_data(study: Study, trial: Trial, profile: str, data: Dataset) -> Dataset:
+    """Cuts `data` to the trial's depth, and to its fold or its paper's validation share."""
     if trial.row.depth and trial.row.depth < data.taxonomy.depth:
         data = data.truncated(trial.row.depth)
     if trial.fold is not None:
@@ -76,28 +74,3 @@ def trial_data(study: Study, trial: Trial, profile: str, data: Dataset) -> Datas
         test, validation = data.test.divided(0.499, SPLIT_SEED, "validation")
         return replace(data, test=test, validation=validation)
     return data
-
-
-def estimated_seconds(study: Study, trial: Trial, profile: str, gpu: bool) -> float:
-    """A rough forecast of one run, without its compilation. docs/reproduction.md gives the basis."""
-    facts, settings = CATALOG[trial.row.dataset], overrides(study, trial.row, profile)
-    images = min(facts.train, sizes(study, profile)[0] or facts.train) * (1 - 1 / (trial.folds or np.inf))
-    usual_epochs = 200 if study.paper == "ht_capsnet" else 80 if trial.row.dataset == "cifar100" else 60
-    area = max(1, facts.shape[0] * facts.shape[1] / 32**2)
-    large = _on_efficientnet(study, trial.row, profile)
-    if gpu:
-        per_second = 730 if large else (60_000 if study.paper == "ba_cnn" else 20_000) / area
-    elif profile == "quick":
-        per_second = 80 if large else 1000 if study.paper == "ba_cnn" else 200
-    else:
-        per_second = (10 if large else 70) / area
-    return float(settings.get("epochs", usual_epochs) * images / per_second)
-
-
-def compilation_seconds(study: Study, row: Row, profile: str, gpu: bool) -> float:
-    return (30 if gpu else 10) * (6 if _on_efficientnet(study, row, profile) else 1)
-
-
-def _on_efficientnet(study: Study, row: Row, profile: str) -> bool:
-    usual = "efficientnet_b7" if row.builder in ("efficientnet_b7", "ht_capsnet") else None
-    return overrides(study, row, profile).get("backbone", usual) == "efficientnet_b7"

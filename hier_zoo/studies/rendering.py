@@ -13,9 +13,9 @@ from hier_zoo.reporting.tables import Bold, Table, figure
 from hier_zoo.studies import reference, summary
 from hier_zoo.studies.ba_cnn import SCORES, STARRED
 from hier_zoo.studies.catalog import STUDIES, namesake
-from hier_zoo.studies.planning import rows_on
+from hier_zoo.studies.planning import select_rows
 from hier_zoo.studies.profiles import PROFILES, sizes
-from hier_zoo.studies.results import CONDITIONS, ROW, merged, read_results
+from hier_zoo.studies.results import CONDITIONS, ROW, merge_results, read_results
 from hier_zoo.studies.study import Row, Study
 
 _DERIVED = (".summary.csv", ".pvalues.csv")
@@ -35,7 +35,7 @@ def render_tables(results_folder: PathLike, out: PathLike | None = None) -> dict
     for name, study in STUDIES.items():
         own = [file for file in files if name in file.name and not file.name.endswith(_DERIVED)]
         if own:
-            results = merged(map(read_results, own), study.timed)
+            results = merge_results(study, map(read_results, own))
             summaries[name] = render_study(study, results, None if out is None else Path(out).expanduser())
     if absent := [name for name in STUDIES if name not in summaries]:
         print(f"No results in {folder} for: {', '.join(absent)}.")
@@ -72,79 +72,88 @@ def render_study(study: Study, results: pd.DataFrame, out: Path | None) -> pd.Da
 
 
 def _score_table(study: Study, results: pd.DataFrame, figures: pd.DataFrame) -> Table:
+    """Lays out our figures beside the published ones. The paper profile also shows the rows not yet run."""
     conditions = results.iloc[0]
-    planned = [
-        row for row in rows_on(study, conditions["dataset"]) if row.quick or conditions["profile"] == "paper"
-    ]
-    ours, theirs = _by_row(figures), _by_row(reference.published(study))
-    rows = [row for row in planned if tuple(row.key.values()) in ours]
+    planned = select_rows(study, conditions["profile"], conditions["dataset"])
+    ours = _group_by_row(figures)
+    theirs = _group_by_row(reference.published(study))
     lines: list[list[str]] = []
     footnotes: dict[str, int] = {}
-    for row in rows:
+    for row in planned:
         key = tuple(row.key.values())
-        printed = theirs.get(key, {})
-        objections = reference.objections({metric: cell.value for metric, cell in printed.items()})
-        marks = "".join(f" [{footnotes.setdefault(text, len(footnotes) + 1)}]" for text in objections)
-        lines += _row_lines(study, row, ours[key], printed, marks)
+        if key not in ours and conditions["profile"] != "paper":
+            continue
+        published = theirs.get(key, {})
+        marks = ""
+        for objection in reference.objections({metric: cell.value for metric, cell in published.items()}):
+            number = footnotes.setdefault(objection, len(footnotes) + 1)
+            marks += f" [{number}]"
+        lines += _format_row(study, row, ours.get(key, {}), published, marks)
     notes = [f"[{number}] This published row cannot be right: {text}." for text, number in footnotes.items()]
-    if len(rows) < len(planned):
-        notes.append(f"Only {len(rows)} of the table's {len(planned)} rows have results.")
     if study.folds:
         notes.append(_search_note(figures))
     if study.tested:
         notes.append(_bold_note(results))
     notes += [*study.notes, f"Hardware: {'; '.join(dict.fromkeys(results['hardware']))}.", *namesake(study)]
+    lead = _list_caveats(study, conditions)
+    if len(ours) < len(planned):
+        lead.append(f"Rows with results: {len(ours)} of {len(planned)}.")
     title = f"{study.title} ({conditions['dataset']}, {conditions['profile']} profile)"
-    return Table(title, ["Model", "", *study.metrics.values()], lines, _caveats(study, conditions), notes)
+    return Table(title, ["Model", "", *study.metrics.values()], lines, lead, notes)
 
 
-def _by_row(figures: pd.DataFrame) -> dict[tuple[str, ...], dict[str, Any]]:
+def _group_by_row(figures: pd.DataFrame) -> dict[tuple[str, ...], dict[str, Any]]:
+    """Gives each line of `figures` by its row's key, and then by its metric."""
     rows: dict[tuple[str, ...], dict[str, Any]] = {}
     for cell in figures.itertuples():
-        rows.setdefault(tuple(getattr(cell, name) for name in ROW), {})[str(cell.metric)] = cell
+        key = tuple(getattr(cell, name) for name in ROW)
+        rows.setdefault(key, {})[str(cell.metric)] = cell
     return rows
 
 
-def _row_lines(
-    study: Study, row: Row, ours: dict[str, Any], printed: dict[str, Any], marks: str
+def _format_row(
+    study: Study, row: Row, ours: dict[str, Any], published: dict[str, Any], marks: str
 ) -> list[list[str]]:
-    """Published, ours and the gap, one above the other."""
-    theirs_line, ours_line, gap_line = ([""] * len(study.metrics) for _ in range(3))
-    for column, metric in enumerate(study.metrics):
+    """Gives up to three lines of cells: the published figures, ours, and the gap."""
+    published_cells, our_cells, gap_cells = {}, {}, {}
+    for metric in study.metrics:
         decimals = 4 if study.paper == "ba_cnn" and metric in SCORES else 2
-        if metric in printed:
-            theirs_line[column] = figure(printed[metric].value, printed[metric].spread, decimals)
-        if metric in ours:
-            cell = ours[metric]
+        if cell := published.get(metric):
+            published_cells[metric] = figure(cell.value, cell.spread, decimals)
+        if cell := ours.get(metric):
             text = figure(cell.ours, cell.spread, decimals)
-            ours_line[column] = Bold(text) if cell.bold else text
-            gap_line[column] = "" if pd.isna(cell.gap) else f"{cell.gap:+z.{decimals}f}"
-    ours_line.insert(0, f"ours, n={max(cell.n for cell in ours.values())}")
-    if not printed:
-        return [[row.label, *ours_line]]
-    return [[row.label, f"published{marks}", *theirs_line], ["", *ours_line], ["", "gap", *gap_line]]
+            our_cells[metric] = Bold(text) if cell.bold else text
+            if pd.notna(cell.gap):
+                gap_cells[metric] = f"{cell.gap:+z.{decimals}f}"
+    run_count = max((cell.n for cell in ours.values()), default=0)
+    by_source = {f"published{marks}": published_cells, f"ours, n={run_count}": our_cells, "gap": gap_cells}
+    lines: list[list[str]] = []
+    for source, cells in by_source.items():
+        if cells:
+            label = "" if lines else row.label
+            lines.append([label, source, *(cells.get(metric, "") for metric in study.metrics)])
+    return lines
 
 
-def _caveats(study: Study, conditions: pd.Series) -> list[str]:
-    """Why a table is not a reproduction, if it is not."""
+def _list_caveats(study: Study, conditions: pd.Series) -> list[str]:
+    """Says why a table is not a reproduction, if it is not."""
     facts = CATALOG[conditions["dataset"]]
     used = f"{conditions['train_images']} training and {conditions['test_images']} test images"
     most_train, most_test = sizes(study, "paper")
     official = f"{most_train or facts.train} training and {most_test or facts.test} test images"
-    reasons = []
+    caveats = []
     if conditions["dataset"] == SAMPLE:
-        reasons.append("These rows were run on the packaged Fashion-MNIST sample, not on the paper's data.")
+        caveats.append("These rows were run on the packaged Fashion-MNIST sample, not on the paper's data.")
     if conditions["profile"] == "quick":
-        reasons.append(f"Narrow models were trained briefly from random weights, with {used}.")
+        caveats.append(f"Narrow models were trained briefly from random weights, with {used}.")
     elif used != official:
-        reasons.append(f"This copy of the data gave {used}; the official one gives {official}.")
-    if not reasons:
+        caveats.append(f"This copy of the data gave {used}; the official one gives {official}.")
+    if not caveats:
         return []
-    settings = [f"Settings that replace the paper's: {conditions['protocol']}."] * bool(
-        conditions["protocol"]
-    )
-    remedy = f"For a reproduction, run on a GPU: {study.command(profile='paper')}"
-    return [f"NOT A REPRODUCTION. {reasons[0]}", *reasons[1:], *settings, remedy]
+    caveats[0] = f"NOT A REPRODUCTION. {caveats[0]}"
+    if conditions["protocol"]:
+        caveats.append(f"Settings that replace the paper's: {conditions['protocol']}.")
+    return [*caveats, f"For a reproduction, run: {study.command(profile='paper')}"]
 
 
 def _bold_note(results: pd.DataFrame) -> str:

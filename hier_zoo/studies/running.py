@@ -1,28 +1,34 @@
 """Running a study."""
 
 import hashlib
+import os
+import statistics
 import time
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from filelock import FileLock
+from tqdm import tqdm
 
-import hier_zoo
+from hier_zoo import runs
 from hier_zoo.data.dataset import Dataset
 from hier_zoo.data.official import MissingData, load_official
 from hier_zoo.data.official.catalog import SAMPLE
-from hier_zoo.errors import InputError, require_known
+from hier_zoo.errors import InputError, option, require_known
 from hier_zoo.files import PathLike, write_text
 from hier_zoo.studies import planning, profiles
 from hier_zoo.studies.catalog import find_study, namesake
 from hier_zoo.studies.measures import measure
 from hier_zoo.studies.planning import Names, Seeds, Trial
 from hier_zoo.studies.rendering import render_study
-from hier_zoo.studies.results import COLUMNS, merged, read_results, write_results
+from hier_zoo.studies.results import COLUMNS, add_results, merge_results, read_results, write_results
 from hier_zoo.studies.study import Study
+
+PUBLISHED_WEIGHTS = "imagenet"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,61 +48,74 @@ def reproduce(
     data: PathLike | None = None,
     dataset: Names | None = None,
     models: Names | None = None,
+    bt: bool | None = None,
     seeds: Seeds | None = None,
     shard: str | tuple[int, int] | None = None,
+    weights: PathLike = PUBLISHED_WEIGHTS,
     out: PathLike = "runs",
     results: PathLike | None = None,
 ) -> Outcome:
     """Trains the rows of a paper's table, and prints them beside the published figures.
 
-    Finished runs are kept, so the same call resumes, and a wider one adds to them.
+    The same call resumes a killed run at its last epoch. A wider call adds to the finished runs.
 
     Args:
-        profile: "paper" (the default on a GPU) or "quick".
-        data: A local copy: an archive, or a folder that holds all the datasets needed.
-        dataset: Some of the table's datasets, or "fashion_mnist_sample" for the same rows on the sample.
-        models: Names as in the paper ("BA-CNN*") or in the zoo ("ba_cnn").
-        seeds: A count, or a list such as `[3, 4]` or "0-4,7".
-        shard: "index/count", counted from 0: one machine's part of the runs.
-        out: Everything is written below `out/<paper>_table<N>/<profile>/`.
+        paper: "ba_cnn" (the default) or "ht_capsnet".
+        table: The table's number in that paper. Default: 3.
+        profile: "paper" or "quick". Default: "paper" on a GPU, otherwise "quick".
+        data: A local copy: an archive, or a folder that holds all the datasets needed. Default: download.
+        dataset: Some of the table's datasets, or "fashion_mnist_sample" for the same rows on the
+            packaged sample. Default: all of the table's.
+        models: Names as in the paper ("BA-CNN*") or in the zoo ("ba_cnn"). Default: all.
+        bt: True for the rows with the BT-Strategy, False for those without. The Flat CNN is in both.
+            Default: both kinds.
+        seeds: A count, or a list such as `[3, 4]` or "0-4,7". Default: as many as the paper ran in
+            the paper profile, and 1 in the quick one.
+        shard: "index/count", counted from 0: one machine's part of the runs. Default: all of them.
+        weights: A local file of VGG16's ImageNet weights, for the rows that start from them.
+            Default: "imagenet", which downloads them.
+        out: Everything is written below `out/<paper>_table<N>/<profile>/`. Default: "runs".
         results: A folder of result files, such as experiments/results, to add these runs to as well.
+            Default: none.
     """
     from hier_zoo._runtime.hardware import has_gpu
 
-    study, gpu = find_study(paper, table), has_gpu()
-    profile = str(profile or ("paper" if gpu else "quick")).casefold()
+    study = find_study(paper, table)
+    profile = str(profile or ("paper" if has_gpu() else "quick")).casefold()
     require_known("profile", profile, profiles.PROFILES)
-    trials = planning.plan(study, profile, dataset, models, seeds)
-    trials = trials if shard is None else planning.share(trials, shard)
-    folder = Path(out).expanduser() / study.name / profile
-    forecasts = _forecasts(study, trials, profile, gpu)
+    trials = planning.plan(study, profile, dataset=dataset, models=models, bt=bt, seeds=seeds)
+    if shard is not None:
+        trials = planning.take_shard(trials, shard)
+    if weights != PUBLISHED_WEIGHTS and not Path(weights).expanduser().is_file():
+        raise InputError(f"There is no weights file {weights}. Name one, or leave it out to download VGG16.")
     count = "1 run" if len(trials) == 1 else f"{len(trials):,} runs"
-    estimate = f"Profile {profile}, {count}: roughly {_duration(sum(forecasts))}"
-    basis = "one recent GPU" if gpu else "two CPU cores"
-    print(
-        study.title, *namesake(study), f"{estimate} on {basis}, less any already done.", sep="\n", flush=True
-    )
+    print(study.title, *namesake(study), f"Profile {profile}, {count}.", sep="\n", flush=True)
 
+    folder = Path(out).expanduser() / study.name / profile
     # Marine-tree cannot be fetched, so it is missed before anything else is downloaded.
     names = sorted({trial.row.dataset for trial in trials}, key=lambda name: (name != "marine_tree", name))
-    sources = {name: _Source(study, profile, _loaded(study, name, data), folder) for name in names}
-    failed = _run_missing(trials, forecasts, sources)
-    files = (sources[trial.row.dataset].result_file(trial) for trial in trials)
+    runners = {
+        name: _Runner(study, profile, _load_data(study, name, data), weights, folder) for name in names
+    }
+    failed = _run_unfinished(trials, runners)
+
+    files = [runners[trial.row.dataset].result_file(trial) for trial in trials]
     frames = [read_results(file) for file in files if file.exists()]
-    figures = merged(frames or [pd.DataFrame(columns=COLUMNS)], study.timed)
+    figures = merge_results(study, frames or [pd.DataFrame(columns=COLUMNS)])
     if frames:
         with FileLock(folder / ".lock"):
-            everything = _add(study, figures, folder)
+            everything = add_results(study, figures, folder)
             if results is not None:
-                _add(study, figures, Path(results).expanduser())
+                add_results(study, figures, Path(results).expanduser())
             render_study(study, everything, folder)
     if failed:
         print(f"{len(failed)} of {len(trials)} runs failed. The same command tries them again:")
-        print(*(f"  {label}: {cause}" for label, cause in failed.items()), sep="\n")
+        for label, cause in failed.items():
+            print(f"  {label}: {cause}")
     return Outcome(figures, folder, failed)
 
 
-def _loaded(study: Study, name: str, path: PathLike | None) -> Dataset:
+def _load_data(study: Study, name: str, path: PathLike | None) -> Dataset:
     try:
         return load_official(name, path or None)
     except MissingData as error:
@@ -106,11 +125,16 @@ def _loaded(study: Study, name: str, path: PathLike | None) -> Dataset:
         raise InputError(f"{error.problem}\n{without}{sample}") from error
 
 
-class _Source:
-    """Runs of a study on one dataset. Their folder is named by pixels and protocol, so none goes stale."""
+class _Runner:
+    """Runs a study's trials on one dataset.
 
-    def __init__(self, study: Study, profile: str, data: Dataset, folder: Path) -> None:
-        self.study, self.profile = study, profile
+    Their folder is named by the pixels and the protocol, so that no result goes stale.
+    """
+
+    def __init__(self, study: Study, profile: str, data: Dataset, weights: PathLike, folder: Path) -> None:
+        self.study = study
+        self.profile = profile
+        self.weights = os.fspath(weights)
         self.data = data.subset(*profiles.sizes(study, profile))
         protocol = " ".join(f"{name}={value}" for name, value in profiles.protocol(study, profile).items())
         train, test = self.data.train, self.data.test
@@ -122,17 +146,19 @@ class _Source:
     def result_file(self, trial: Trial) -> Path:
         return self.folder / trial.folder / f"{self.study.name}.csv"
 
-    def run(self, trial: Trial) -> pd.DataFrame:
+    def run(self, trial: Trial) -> runs.Run:
+        """Trains or resumes `trial`, and writes its result file."""
+        from hier_zoo.training import train
+
         data = profiles.trial_data(self.study, trial, self.profile, self.data)
-        run = hier_zoo.train(
+        run = train(
             trial.row.builder,
             data,
-            recipe=f"{self.study.paper}_paper",
+            recipe=self.study.recipe,
             out=self.folder / trial.folder,
             seed=trial.seed,
-            verbose=False,
             keep_model=False,
-            **profiles.overrides(self.study, trial.row, self.profile),
+            **self._choose_overrides(trial),
         )
         figures = measure(self.study, run, data)
         frame = pd.DataFrame({"metric": list(figures), "value": list(figures.values())}).assign(
@@ -144,60 +170,61 @@ class _Source:
             hardware=f"{run.environment['hardware']} ({run.environment['backend']})",
         )
         write_results(self.result_file(trial), frame)
-        return frame
+        return run
+
+    def _choose_overrides(self, trial: Trial) -> dict[str, Any]:
+        """The profile's arguments of `train`, and the user's weights if the row starts from VGG16."""
+        from hier_zoo.training.setup import resolved_recipe
+
+        overrides = profiles.overrides(self.study, trial.row, self.profile)
+        options = resolved_recipe(trial.row.builder, self.data, self.study.recipe, overrides).options
+        if options.get("backbone") != "base_c" or options.get("weights") != PUBLISHED_WEIGHTS:
+            return overrides
+        folder = self.folder / trial.folder
+        if (folder / runs.RECORD).exists():
+            begun_with = runs.read_record(folder)["settings"]["options"]["weights"]
+            if begun_with != self.weights:
+                raise InputError(
+                    f"This row began with {option('weights', begun_with)}. Give that again to resume it, "
+                    f"or delete {folder} to start over."
+                )
+        return overrides if self.weights == PUBLISHED_WEIGHTS else {**overrides, "weights": self.weights}
 
 
-def _run_missing(trials: list[Trial], forecasts: list[float], sources: dict[str, _Source]) -> dict[str, str]:
+def _run_unfinished(trials: list[Trial], runners: dict[str, _Runner]) -> dict[str, str]:
+    """Runs the trials that have no result yet. Returns the cause of each failure, by label."""
     from hier_zoo.training import reusing_compilation
 
-    done = [sources[trial.row.dataset].result_file(trial).exists() for trial in trials]
-    waiting = [number for number, finished in enumerate(done) if not finished]
-    if any(done):
-        print(f"{sum(done):,} of them are already done.", flush=True)
+    waiting = [trial for trial in trials if not runners[trial.row.dataset].result_file(trial).exists()]
+    done = len(trials) - len(waiting)
+    if done:
+        print(f"Already done: {done:,}.", flush=True)
     failed: dict[str, str] = {}
-    spent, forecast, ahead = 0.0, 0.0, sum(forecasts[number] for number in waiting)
+    durations: list[float] = []
     with reusing_compilation():
-        for number in waiting:
-            trial, started = trials[number], time.monotonic()
-            source, label = sources[trial.row.dataset], f"{trial.row.dataset}, {trial.label}"
-            print(f"[{number + 1}/{len(trials)}] {label}: ", end="", flush=True)
-            ahead -= forecasts[number]
+        for number, trial in enumerate(waiting, start=done + 1):
+            runner = runners[trial.row.dataset]
+            label = f"{trial.row.dataset}, {trial.label}"
+            time_left = _describe_time_left(durations, runs_left=len(trials) - number + 1)
+            print(f"[{number}/{len(trials)}] {label}{time_left}", flush=True)
+            log = runner.folder / f"{trial.folder}.error.txt"
+            started = time.monotonic()
             try:
-                source.run(trial)
+                run = runner.run(trial)
             except Exception as error:  # Out of memory, a missing download: the other runs may be fine.
-                log = source.folder / f"{trial.folder}.error.txt"
                 write_text(log, traceback.format_exc())
                 cause = str(error).strip().partition("\n")[0] or type(error).__name__
                 failed[label] = f"{cause} (see {log})"
-                print(f"failed: {cause}", flush=True)
+                print(f"Failed: {cause}", flush=True)
                 continue
-            (source.folder / f"{trial.folder}.error.txt").unlink(missing_ok=True)
-            seconds = time.monotonic() - started
-            spent, forecast = spent + seconds, forecast + forecasts[number]
-            left = f"; about {_duration(ahead * spent / forecast)} left" if number != waiting[-1] else ""
-            print(f"{_duration(seconds)}{left}", flush=True)
+            log.unlink(missing_ok=True)
+            # A resumed run spent part of its time in an earlier call.
+            durations.append(max(time.monotonic() - started, run.metrics["train_seconds"]))
     return failed
 
 
-def _forecasts(study: Study, trials: list[Trial], profile: str, gpu: bool) -> list[float]:
-    forecasts, compiled = [], None
-    for trial in trials:
-        model = (trial.row.dataset, trial.row.model, trial.row.variant, trial.fold)
-        compiling = profiles.compilation_seconds(study, trial.row, profile, gpu) if model != compiled else 0
-        forecasts.append(compiling + profiles.estimated_seconds(study, trial, profile, gpu))
-        compiled = model
-    return forecasts
-
-
-def _add(study: Study, figures: pd.DataFrame, folder: Path) -> pd.DataFrame:
-    file = folder / f"{study.name}.csv"
-    everything = merged([read_results(file), figures] if file.exists() else [figures], study.timed)
-    write_results(file, everything)
-    return everything
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{seconds:.0f} s"
+def _describe_time_left(durations: list[float], runs_left: int) -> str:
+    if not durations:
+        return ""
+    seconds = statistics.fmean(durations) * runs_left
+    return f" (about {tqdm.format_interval(seconds)} left in all)"

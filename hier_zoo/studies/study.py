@@ -50,7 +50,7 @@ class Study:
 
     Attributes:
         metrics: Column headings by metric, named and scaled as in the published files.
-        quick: Training images and epochs of a run in the quick profile.
+        quick_images, quick_epochs: The training images and epochs of a run in the quick profile.
         seeds: Runs of each row in the paper profile.
         folds: If not 0, rows are scored by cross-validation within the training split.
         tested: Whether the paper compares the rows by significance tests.
@@ -63,7 +63,8 @@ class Study:
     subject: str
     rows: Sequence[Row]
     metrics: Mapping[str, str]
-    quick: tuple[int, int]
+    quick_images: int
+    quick_epochs: int
     seeds: int = 1
     folds: int = 0
     tested: bool = False
@@ -74,6 +75,10 @@ class Study:
     @property
     def name(self) -> str:
         return f"{self.paper}_table{self.table}"
+
+    @property
+    def recipe(self) -> str:
+        return f"{self.paper}_paper"
 
     @property
     def title(self) -> str:
