@@ -1,5 +1,7 @@
 """Small folders of distinct photos for the data tests."""
 
+import re
+import struct
 import zlib
 
 import numpy as np
@@ -7,14 +9,26 @@ from PIL import Image
 
 
 def noise(name, size=(8, 8)):
-    """Pixels that depend on the name alone."""
-    return np.random.default_rng(zlib.crc32(str(name).encode())).integers(0, 256, (*size, 3), dtype=np.uint8)
+    """Pixels that depend on the name alone, without the test's own folder, so that splits repeat."""
+    name = re.sub(r".*/pytest-\d+/(popen-gw\d+/)?[^/]+/", "", str(name))
+    return np.random.default_rng(zlib.crc32(name.encode())).integers(0, 256, (*size, 3), dtype=np.uint8)
 
 
 def write_photo(path, size=(8, 8)):
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(noise(path, size)).save(path, "PNG")
     return path
+
+
+def deep_png(values):
+    """`(height, width, channels)` values as a 16-bit PNG, which Pillow writes only in grey."""
+    height, width, channels = values.shape
+    header = struct.pack(">IIBBBBB", width, height, 16, [0, 4, 2, 6][channels - 1], 0, 0, 0)
+    lines = b"".join(b"\0" + line.astype(">u2").tobytes() for line in values)
+    content = b"\x89PNG\r\n\x1a\n"
+    for chunk in (b"IHDR" + header, b"IDAT" + zlib.compress(lines), b"IEND"):
+        content += struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+    return content
 
 
 def write_folders(root, folders, count=5, size=(8, 8)):

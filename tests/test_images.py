@@ -1,11 +1,13 @@
 import io
 import itertools
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
 import pytest
-from photo_files import noise, write_photo
+from photo_files import deep_png, noise, write_photo
 from PIL import Image
 
 from hier_zoo import InputError
@@ -64,6 +66,95 @@ def test_sixteen_bits_are_scaled_not_clipped(form, dtype):
     deep = np.linspace(0, 65535, 64).reshape(8, 8).astype(dtype)
     pixels = read_image(encoded(Image.fromarray(deep), form), (8, 8, 3))
     assert np.array_equal(pixels, np.rint(deep / 257)[..., None].repeat(3, axis=2))
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize(
+    "form", ["grey", "grey with alpha", "colour", "colour with alpha", "TIFF", "colour TIFF", "packed TIFF"]
+)
+def test_sixteen_bit_files_show_what_their_sensor_saw(form, bits):
+    is_grey = form in ("grey", "grey with alpha", "TIFF")
+    picture = SMOOTH[..., 2:] if is_grey else SMOOTH
+    values = np.rint(picture / 255 * (2**bits - 1)).astype(np.uint16)
+    if "alpha" in form:
+        values = np.dstack([values, np.full(SMOOTH.shape[:2], 65535, np.uint16)])
+    if form == "TIFF":
+        content = encoded(Image.fromarray(values[..., 0]), "TIFF")
+    else:
+        content = deep_tiff(values, packed="packed" in form) if "TIFF" in form else deep_png(values)
+    assert np.array_equal(read_image(content, picture.shape), picture)
+
+
+def deep_tiff(values, packed):
+    """Pillow writes no 16-bit colour. This is one strip, followed by its tags."""
+    strip = zlib.compress(values.astype("<u2").tobytes()) if packed else values.astype("<u2").tobytes()
+    height, width, _ = values.shape
+    tags = {
+        256: width,
+        257: height,
+        258: 16,
+        259: 8 if packed else 1,
+        262: 2,
+        273: 8,
+        277: 3,
+        279: len(strip),
+    }
+    entries = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in tags.items())
+    return (
+        b"II*\0"
+        + struct.pack("<I", 8 + len(strip))
+        + strip
+        + struct.pack("<H", len(tags))
+        + entries
+        + bytes(4)
+    )
+
+
+def test_a_thermal_band_is_stretched_and_a_flat_picture_is_not():
+    levels = np.linspace(0, 255, 64).round().reshape(8, 8, 1)
+    assert np.array_equal(read_image(deep_png(29_000 + 4 * levels), (8, 8, 1)), levels)
+    assert (read_image(deep_png(np.full((8, 8, 1), 128 * 257)), (8, 8, 1)) == 128).all()
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_the_saved_model_scales_sixteen_bits_as_training_does(channels):
+    from hier_zoo.serving import image_files
+
+    generator = np.random.default_rng(channels)
+    for low, high in [(0, 256), (0, 1024), (0, 4096), (0, 16384), (0, 65536), (7800, 8300), (900, 901)]:
+        values = generator.integers(low, high, (8, 8, channels))
+        if channels % 2 == 0:
+            values[..., -1] = generator.integers(0, 65536, (8, 8))
+        served = image_files.read_image(deep_png(values), (8, 8, 3)).numpy()
+        assert np.abs(served.astype(int) - read_image(deep_png(values), (8, 8, 3))).max() <= 1
+
+
+def test_pillows_settings_are_left_as_they_were(tmp_path):
+    for name in ("a/0.png", "a/1.jpg", "b/0.tif", "b/1.webp"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(noise(name)).save(tmp_path / name)
+    script = """
+import sys
+from PIL import Image, ImageFile, PngImagePlugin, TiffImagePlugin
+def read_settings():
+    modules = (Image, ImageFile, PngImagePlugin, TiffImagePlugin)
+    items = [item for module in modules for item in vars(module).items()]
+    return [(name, value) for name, value in items if name.isupper() and isinstance(value, int | None)]
+before = read_settings()
+assert ("MAX_IMAGE_PIXELS", 89_478_485) in before
+import hier_zoo
+hier_zoo.load_dataset(sys.argv[1])
+assert read_settings() == before
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+
+
+@pytest.mark.filterwarnings("error")
+def test_pillows_limit_does_not_turn_a_phone_photo_away(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    for form in ("JPEG", "PNG"):
+        assert distance(read_image(encoded(Image.fromarray(SMOOTH), form), SMOOTH.shape), SMOOTH) < 5
+    assert Image.MAX_IMAGE_PIXELS == 100
 
 
 def test_transparency_lies_over_white():

@@ -7,22 +7,22 @@ from functools import partial
 import numpy as np
 import official_layouts as layouts
 import pytest
-import requests
 
 from hier_zoo.data import official
 from hier_zoo.data.official import download, load_official, local
 from hier_zoo.errors import InputError
 from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.taxonomy.names import fold_name
 
 pytestmark = pytest.mark.filterwarnings("ignore:This copy of")
 
 
 @pytest.fixture(autouse=True)
 def offline(monkeypatch, tmp_path_factory):
-    def refuse(*args, **kwargs):
-        raise requests.ConnectionError("offline")
+    def refuse(name, folder):
+        raise download.DownloadFailed("offline")
 
-    monkeypatch.setattr(requests.Session, "send", refuse)
+    monkeypatch.setattr(download, "download_files", refuse)
     monkeypatch.setattr(official, "DEBIAN_FASHION_MNIST", tmp_path_factory.getbasetemp() / "absent")
     monkeypatch.setenv("HIER_ZOO_CACHE", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
@@ -102,7 +102,7 @@ def test_folders_by_class(tmp_path, name, folders):
 @pytest.mark.parametrize("name", ["cifar100", "cub200", "stanford_cars", "fashion_mnist"])
 def test_every_class_has_a_folder_name_of_its_own(name):
     taxonomy = Taxonomy.builtin(name)
-    assert len({local.bare(path[-1]) for path in taxonomy.leaves}) == taxonomy.num_leaves
+    assert len({fold_name(path[-1], punctuation=True) for path in taxonomy.leaves}) == taxonomy.num_leaves
 
 
 def test_other_data_is_not_taken_for_the_dataset(tmp_path):
@@ -175,39 +175,3 @@ def test_missing_data_says_what_to_put_where(tmp_path, name, wanted):
     for path in (None, tmp_path, tmp_path / "typo"):
         with pytest.raises(InputError, match=f"(?s){wanted}.*DATA=.*fashion_mnist_sample"):
             load_official(name, path)
-
-
-def serve_from_disk(monkeypatch, tfds_name, folder):
-    """Makes TFDS's requests read `folder`, and expect the checksums of the files there."""
-    import tensorflow_datasets as tfds
-
-    builder = tfds.builder_cls(tfds_name)
-    files = {url: folder / name for name, url in download._addresses(builder).items()}
-    for url, file in files.items():
-        monkeypatch.setitem(builder.url_infos, url, tfds.core.download.checksums.compute_url_info(file))
-
-    def send(self, request, **kwargs):
-        response = requests.Response()
-        response.status_code, response.url, response.raw = 200, request.url, files[request.url].open("rb")
-        return response
-
-    monkeypatch.setattr(requests.Session, "send", send)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "write"), [LAYOUTS[2], ("cub200", layouts.cub200), ("stanford_cars", layouts.stanford_cars)]
-)
-def test_download_through_tfds_then_offline(tmp_path, monkeypatch, name, write):
-    write(tmp_path)
-    with monkeypatch.context() as online:
-        serve_from_disk(online, download.ARCHIVED.get(name, name), tmp_path)
-        fetched = load_official(name)
-    assert load_official(name).train.fingerprint() == fetched.train.fingerprint()
-
-    def examples(split):
-        return sorted(zip(map(bytes, split.images[:]), split.labels.tolist(), strict=True))
-
-    copied = load_official(name, tmp_path)
-    assert examples(fetched.train) == examples(copied.train)
-    assert examples(fetched.test) == examples(copied.test)

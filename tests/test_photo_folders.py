@@ -1,5 +1,4 @@
 import shutil
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -24,11 +23,8 @@ def test_nested_folders_are_the_tree(tmp_path):
     before = [(file.read_bytes(), file.stat().st_mtime_ns) for file in files], sorted(tmp_path.rglob("*"))
     data = load_dataset(tmp_path, levels=["kingdom", "sous groupe", "espèce"])
     assert data.taxonomy.level_names == ["kingdom", "sous groupe", "espèce"] and data.taxonomy.num_leaves == 5
-    assert Counter(labels_by_file(data, tmp_path).values()) == {
-        (part, folder.replace("/", " > ")): count
-        for folder in folders
-        for part, count in (("train", 4), ("test", 1))
-    }
+    assert folder_labels(tmp_path) == {folder: folder.replace("/", " > ") for folder in folders}
+    assert len(data.train) + len(data.test) == 30
     for split in (data.train, data.test):
         assert np.array_equal(split.images[:], [noise(file) for file in split.files])
     assert before == (
@@ -98,6 +94,17 @@ def test_a_class_with_two_parents(tmp_path):
         {"train_data/{}": "train", "Test Images/{}": "test"},
         {"{}/train": "train", "{}/test": "test"},
         {"{}": "train", "test/{}": "test"},
+        {"images/{}": "train", "test_images/{}": "test"},
+        {"data/{}": "train", "test/{}": "test", "valSet/{}": "validation"},
+        {"all/birds/{}": "train", "all/birds_test/{}": "test"},
+        {"{}": "train", "test_set/{}": "test"},
+        {"{}": "train", "Held-out/{}": "test"},
+        {"{}": "train", "{}/test": "test"},
+        {"TrainingPhotos/{}": "train", "TestPhotos/{}": "test"},
+        {"trainingphotos/{}": "train", "testphotos/{}": "test"},
+        {"train2017/{}": "train", "val2017/{}": "validation"},
+        {"train/{}": "train", "train/{}/val": "validation", "test/{}": "test"},
+        {"train_val/{}": "train", "final test/{}": "test"},
     ],
 )
 def test_existing_splits_are_respected(tmp_path, layout):
@@ -108,11 +115,41 @@ def test_existing_splits_are_respected(tmp_path, layout):
 
 
 @pytest.mark.parametrize(
-    "folders", [["bus", "train", "test tube"], ["bus", "train", "test"], ["car/van", "train/steam"]]
+    "folders",
+    [["bus", "train", "test tube"], ["valid", "invalid"], ["car/van", "train/steam"], ["Testudo", "contest"]],
 )
 def test_train_may_be_a_class(tmp_path, folders):
     write_folders(tmp_path, folders)
     assert folder_labels(tmp_path) == {folder: folder.replace("/", " > ") for folder in folders}
+
+
+@pytest.mark.parametrize(
+    ("folders", "doubtful"),
+    [
+        (["bus", "train", "test"], "test"),
+        (["cat", "dog", "test_images"], "test_images"),
+        (["cat_train", "cat_test", "dog_train", "dog_test"], "cat_test"),
+        (["cat_train/images", "cat_test/images", "dog_train/images", "dog_test/images"], "cat_test"),
+        (["cat", "cat_test"], "cat_test"),
+        (["cat/day", "dog/day", "test/day"], "test"),
+        (["flask/clean", "test tube/clean"], "test tube"),
+        (["valid/cat", "invalid/cat"], "valid"),
+        (["data/cat", "test/dog"], "test"),
+        (["cat/train", "cat/test", "cat/kitten"], "cat/test"),
+    ],
+)
+def test_a_folder_that_may_be_a_split_or_a_class_is_refused(tmp_path, folders, doubtful):
+    write_folders(tmp_path, folders)
+    with pytest.raises(InputError, match=f"{tmp_path / doubtful} may be a split or a class.*--taxonomy"):
+        load_dataset(tmp_path)
+    taxonomy = Taxonomy.from_paths([folder.split("/") for folder in folders])
+    assert folder_labels(tmp_path, taxonomy=taxonomy) == {path: path.replace("/", " > ") for path in folders}
+
+
+def test_a_class_may_lack_its_test_folder(tmp_path):
+    write_folders(tmp_path, ["cat/train", "cat/test", "dog/train"])
+    data = load_dataset(tmp_path)
+    assert data.taxonomy.leaves == [("cat",), ("dog",)] and (len(data.train), len(data.test)) == (10, 5)
 
 
 def test_train_may_be_a_split_and_a_class(tmp_path):
@@ -124,7 +161,7 @@ def test_unlabelled_photos_are_named_and_left_out(tmp_path):
     write_folders(tmp_path, ["train/A", "train/a", "test", "unsorted", "."])
     with pytest.warns(UserWarning, match=r"left out \(15\)"):
         data = load_dataset(tmp_path)
-    assert (len(data.train), len(data.test), data.taxonomy.num_leaves) == (8, 2, 2)
+    assert (len(data.train) + len(data.test), data.taxonomy.num_leaves) == (10, 2)
 
 
 def test_unreadable_files_are_all_named_and_can_be_skipped(tmp_path):
@@ -141,7 +178,7 @@ def test_unreadable_files_are_all_named_and_can_be_skipped(tmp_path):
 
 
 def test_copies_stay_together(tmp_path):
-    for file in write_folders(tmp_path, ["a", "b"], 10):
+    for file in write_folders(tmp_path, ["a", "b"], 30):
         shutil.copy(file, file.with_stem(f"{file.stem} copy"))
     parts = labels_by_file(load_dataset(tmp_path).with_validation(0.25), tmp_path)
     assert len(set(parts.values())) == 6

@@ -42,7 +42,6 @@ def load(tmp_path):
 def test_forms_of_one_table(load, header, line, options):
     found = load(header, line, **options)
     assert {file: label for file, (_, label) in found.items()} == WANTED
-    assert sorted(label for part, label in found.values() if part == "test") == sorted(set(WANTED.values()))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +66,7 @@ def test_a_group_column_keeps_photos_together(load, seed):
         "file,site,group,species", "img/{n}.png,s{site},{group},{species}", group_column="Site", seed=seed
     )
     tested = [row["site"] for row in ROWS if found[f"img/{row['n']}.png"][0] == "test"]
-    assert len(tested) == 4 and len(set(tested)) == 1
+    assert tested and len(tested) == 4 * len(set(tested))
 
 
 @pytest.mark.parametrize("taxonomy", [TREE, None])

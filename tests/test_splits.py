@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from sklearn.utils.class_weight import compute_sample_weight
+from scipy.stats import kstest
 
 from hier_zoo import Dataset, InputError, Taxonomy, load_dataset
-from hier_zoo.data import splits
+from hier_zoo.data import copies, splits
 from hier_zoo.data.pixels import checked_images
 
 TREE = Taxonomy.from_paths([("animal", "cat"), ("animal", "dog"), ("plant", "oak"), ("rock",)])
@@ -18,30 +18,49 @@ def test_each_class_gives_its_share_and_keeps_a_training_row(seed):
     rng = np.random.default_rng(seed)
     sizes, fraction = rng.integers(1, 40, 12), rng.uniform(0.05, 0.6)
     labels = rng.permutation(np.repeat(np.arange(12), sizes))
-    held = splits.held_out_mask(labels, fraction, seed)
+    held = splits.hold_out_by_class(labels, fraction, seed)
     counts = np.bincount(labels[held], minlength=12)
     assert (np.abs(counts - sizes * fraction) < 1).all() and (counts < sizes).all()
     assert abs(held.sum() - sizes.sum() * fraction) <= 1
-    assert np.array_equal(held, splits.held_out_mask(labels, fraction, seed))
-    assert not np.array_equal(held, splits.held_out_mask(labels, fraction, seed + 1))
+    assert np.array_equal(held, splits.hold_out_by_class(labels, fraction, seed))
+    assert not np.array_equal(held, splits.hold_out_by_class(labels, fraction, seed + 1))
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_groups_stay_whole(seed):
     rng = np.random.default_rng(seed)
     labels, groups = rng.integers(0, 6, 400), rng.integers(0, rng.integers(2, 200), 400)
-    held = splits.held_out_mask(labels, 0.25, seed, groups)
-    assert held.any() and not set(groups[held]) & set(groups[~held])
-    assert set(labels[~held]) == set(labels)
-    assert abs(held.sum() - 100) <= max(15, np.bincount(groups).max())
+    data = Dataset.from_arrays(random_images(400), labels % 4, TREE, test=0.25, groups=groups, seed=seed)
+    rows = {image.tobytes(): row for row, image in enumerate(random_images(400))}
+    trained, tested = (
+        {groups[rows[image.tobytes()]] for image in part.images} for part in (data.train, data.test)
+    )
+    assert tested and not trained & tested
     folds = splits.stratified_folds(labels, 2, seed, groups)
     assert not set(groups[folds[0]]) & set(groups[folds[1]])
     assert sorted(np.concatenate(folds)) == list(range(400))
 
 
-def test_a_class_of_two_large_groups_is_still_tested():
-    labels, groups = np.repeat([0, 0, 1, 1], 10), np.repeat(list("abcd"), 10)
-    assert np.bincount(labels[splits.held_out_mask(labels, 0.2, 0, groups)]).tolist() == [10, 10]
+@pytest.mark.parametrize("seed", range(10))
+def test_two_large_groups_give_one_to_each_side(seed):
+    groups = np.repeat(["north", "south"], 20)
+    data = Dataset.from_arrays(random_images(40), np.arange(40) % 4, TREE, test=0.3, groups=groups, seed=seed)
+    assert (len(data.train), len(data.test)) == (20, 20)
+
+
+def test_the_built_in_datasets_split_as_they_did_when_released():
+    data = load_dataset("fashion_mnist_sample").with_validation(0.1)
+    assert (data.train.fingerprint(), data.validation.fingerprint()) == (
+        "53ebdecde2b6d62e",
+        "aa737807c29f1449",
+    )
+
+
+def test_lots_are_even_and_never_change():
+    identities = np.arange(100_000, dtype=np.uint64)
+    lots, others = splits.draw_lots(identities, "test 0"), splits.draw_lots(identities, "validation 0")
+    assert kstest(lots, "uniform").pvalue > 0.01 and abs(np.corrcoef(lots, others)[0, 1]) < 0.01
+    assert lots[:2].round(6).tolist() == [0.019204, 0.664089]
 
 
 def test_folds_are_even_in_every_class():
@@ -52,24 +71,34 @@ def test_folds_are_even_in_every_class():
         splits.stratified_folds(labels, 5, 0, np.arange(203) % 2)
 
 
-def test_class_weights_match_scikit_learn():
+def test_folds_of_classes_that_are_smaller_than_their_number():
+    assert list(map(len, splits.stratified_folds(np.arange(10) // 2, 5))) == [2] * 5
+
+
+def test_every_class_weighs_the_same():
     leaves = np.random.default_rng(0).choice(4, 100, p=[0.6, 0.2, 0.15, 0.05])
     weights = splits.class_weights(TREE.encode(leaves))
-    np.testing.assert_allclose(weights, compute_sample_weight("balanced", leaves), rtol=1e-6)
+    np.testing.assert_allclose(np.bincount(leaves, weights), 25, rtol=1e-6)
 
 
 def test_groups_link_through_any_key_but_not_through_blanks():
-    groups = splits.linked_groups([1, 1, 2, 3, 4], np.array([None, "a", "a", None, None]))
+    groups = copies.link_rows(np.array([1, 1, 2, 3, 4]), np.array([None, "a", "a", None, None]))
     assert groups[0] == groups[1] == groups[2] and len(set(groups)) == 3
-    assert splits.linked_groups([1, 2, 3], None) is None
+    assert copies.link_rows(np.array([1, 2, 3]), None) is None
 
 
-@pytest.mark.parametrize(("each", "tested"), [(5, 4), (2, 2)])
-def test_few_images_a_class(each, tested):
-    data = Dataset.from_arrays(random_images(4 * each), np.arange(4 * each) % 4, TREE, test=0.2)
-    data = data.with_validation(0.1)
-    assert len(data.test) == tested and len(data.validation) >= 1
-    assert len(np.unique(data.train.labels, axis=0)) == 4
+@pytest.mark.parametrize("seed", range(20))
+def test_few_images_a_class(seed):
+    data = Dataset.from_arrays(random_images(12, seed), np.arange(12) % 4, TREE, test=0.2).with_validation(
+        0.1
+    )
+    assert len(data.test) and len(data.validation) and not data.leaves_without_images
+
+
+def test_given_held_out_arrays_that_are_also_in_training_are_named():
+    images, leaves = random_images(12), np.arange(12) % 4
+    with pytest.warns(UserWarning, match=r"copy .* in training.*\(2\): test image 0, test image 1$"):
+        Dataset.from_arrays(images[:8], leaves[:8], TREE, test=(images[6:], leaves[6:]))
 
 
 def test_one_image_a_class_leaves_nothing_to_test():
@@ -87,7 +116,9 @@ def test_copies_never_straddle_a_split():
 
 def test_subset_truncation_and_fingerprint():
     images, leaves = random_images(200), np.repeat(np.arange(4), [100, 60, 39, 1])
-    data = Dataset.from_arrays(images.astype(np.float32), leaves, TREE, test=(images[:8], leaves[:8]))
+    data = Dataset.from_arrays(
+        images.astype(np.float32), leaves, TREE, test=(random_images(8, 1), leaves[:8])
+    )
     assert data.train.images.dtype == np.uint8 and np.array_equal(data.train.images, images)
     small = data.subset(train=20, test=1000)
     assert np.unique(small.train.labels, axis=0, return_counts=True)[1].tolist() == [9, 6, 4, 1]

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from hier_zoo.data import pixels, splits
+from hier_zoo.data import copies, pixels, splits
+from hier_zoo.data.listing import warn
 from hier_zoo.data.pixels import Images
 from hier_zoo.errors import InputError, listed
 from hier_zoo.taxonomy import Taxonomy
@@ -16,18 +17,25 @@ from hier_zoo.taxonomy.names import NamePath, join_path
 
 __all__ = ["Dataset", "Images", "Split"]
 
+LEAK_WARNING = (
+    "The given split is kept, but these held-out images have a copy or a member of their group in "
+    "training, which flatters the scores"
+)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split:
     """Images with `(n, depth)` class ids, -1 where a level is unknown or below a leaf.
 
     `files` names each image's file, if it had one. Rows with equal `groups` are never split up.
+    `identities` are hashes that decide each image's side of a split; the built-in datasets have none.
     """
 
     images: Images
     labels: np.ndarray
     files: np.ndarray | None = None
     groups: np.ndarray | None = None
+    identities: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,29 +44,36 @@ class Split:
         return f"<Split of {len(self):,} images, each {tuple(self.images.shape[1:])}>"
 
     def take(self, rows: Any) -> "Split":
-        """The rows picked by a slice, a mask or row numbers. Images on disk stay there."""
-        files, groups = (None if column is None else column[rows] for column in (self.files, self.groups))
-        return Split(pixels.select(self.images, rows), self.labels[rows], files, groups)
+        """Returns the rows picked by a slice, a mask or row numbers. Images on disk stay there."""
+        columns = (self.files, self.groups, self.identities)
+        picked = [None if column is None else column[rows] for column in columns]
+        return Split(pixels.select(self.images, rows), self.labels[rows], *picked)
 
     def fingerprint(self) -> str:
-        """A hash of the pixels and labels in their order, the same in memory as on disk."""
+        """Hashes the pixels and labels in their order, the same in memory as on disk."""
         content = hashlib.sha256(str([int(size) for size in self.images.shape]).encode())
         content.update(pixels.digests(self.images).astype("<u8").tobytes())
         content.update(self.labels.astype("<i4").tobytes())
         return content.hexdigest()[:16]
 
     def divided(self, fraction: float, seed: int, name: str) -> tuple["Split", "Split | None"]:
-        """The rest, and a stratified `fraction` to serve as the split `name`, if any can be spared."""
+        """Returns the rest, and about `fraction` to serve as the split `name`, if any can be spared."""
         splits.check_fraction(name, fraction)
-        held = splits.held_out_mask(self.labels, fraction, seed, self.groups)
+        if not fraction:
+            return self, None
+        if self.identities is None and self.groups is None:
+            held = splits.hold_out_by_class(self.labels, fraction, seed)
+        else:
+            identities = pixels.digests(self.images) if self.identities is None else self.identities
+            lots = splits.draw_lots(identities, f"{name} {seed}")
+            held = splits.hold_out_by_lot(self.labels, lots, fraction, self.groups)
         if held.any():
             return self.take(~held), self.take(held)
-        if fraction:
-            warnings.warn(
-                f"There is no {name} split: no image can be held out while every class keeps one to train "
-                "on, and copies and groups stay together. Add more images.",
-                stacklevel=3,
-            )
+        warnings.warn(
+            f"There is no {name} split: no image can be held out while every class keeps one to train "
+            "on, and copies and groups stay together. Add more images.",
+            stacklevel=3,
+        )
         return self, None
 
 
@@ -92,14 +107,19 @@ class Dataset:
         """
         if not isinstance(taxonomy, Taxonomy):
             raise InputError(f"taxonomy must be a hier_zoo.Taxonomy, not {type(taxonomy).__name__}.")
-        train = _array_split("training", images, labels, taxonomy, None)
+        train = _make_split("training", images, labels, taxonomy, None)
         if groups is not None and np.shape(groups) != (len(train),):
             raise InputError(f"groups needs one value per image, {len(train):,}, not {np.shape(groups)}.")
-        train = replace(train, groups=splits.linked_groups(pixels.digests(train.images), groups))
+        digests = pixels.digests(train.images)
+        identities = copies.identify_by_group(digests, groups)
+        train = replace(train, groups=copies.link_rows(digests, groups), identities=identities)
         held: dict[str, Split | None] = {}
         for part, given in (("test", test), ("validation", validation)):
             if isinstance(given, tuple | list) and len(given) == 2:
-                held[part] = _array_split(part, given[0], given[1], taxonomy, train.images.shape[1:])
+                given_split = _make_split(part, given[0], given[1], taxonomy, train.images.shape[1:])
+                leaked = np.flatnonzero(np.isin(pixels.digests(given_split.images), digests))
+                warn(LEAK_WARNING, [f"{part} image {row}" for row in leaked])
+                held[part] = given_split
             elif isinstance(given, tuple | list | np.ndarray):
                 raise InputError(f"{part} must be an (images, labels) pair, or a fraction such as 0.2.")
             elif given is not None:
@@ -118,14 +138,14 @@ class Dataset:
         return [self.taxonomy.leaves[leaf] for leaf in np.flatnonzero(~has_images)]
 
     def with_validation(self, fraction: float, seed: int = 0) -> Self:
-        """Moves a stratified `fraction` of the training images to a validation split, unless there is one."""
+        """Moves about `fraction` of the training images to a validation split, unless there is one."""
         if self.validation is not None:
             return self
         train, validation = self.train.divided(fraction, seed, "validation")
         return replace(self, train=train, validation=validation)
 
     def subset(self, train: int | None = None, test: int | None = None, seed: int = 0) -> Self:
-        """At most that many training and test images, with the classes in proportion."""
+        """Keeps at most that many training and test images, with the classes in proportion."""
         smaller: dict[str, Any] = {}
         for part, count in (("train", train), ("test", test)):
             if count is None:
@@ -138,19 +158,19 @@ class Dataset:
         return replace(self, **smaller)
 
     def truncated(self, depth: int) -> Self:
-        """The same images, labelled with the top `depth` levels only."""
+        """Returns the same images, labelled with the top `depth` levels only."""
         taxonomy = self.taxonomy.truncated(depth)
         shallow: dict[str, Any] = {
-            part: replace(split, labels=split.labels[:, :depth].copy()) for part, split in self._splits()
+            part: replace(split, labels=split.labels[:, :depth].copy()) for part, split in self._list_splits()
         }
         return replace(self, taxonomy=taxonomy, **shallow)
 
-    def _splits(self) -> list[tuple[str, Split]]:
+    def _list_splits(self) -> list[tuple[str, Split]]:
         named = [("train", self.train), ("validation", self.validation), ("test", self.test)]
         return [(part, split) for part, split in named if split is not None]
 
     def __repr__(self) -> str:
-        sizes = ", ".join(f"{len(split):,} {part}" for part, split in self._splits())
+        sizes = ", ".join(f"{len(split):,} {part}" for part, split in self._list_splits())
         levels = ", ".join(f"{level} ({len(names):,})" for level, names in self.taxonomy.classes.items())
         summary = f"Dataset {self.name!r}: {sizes} images of shape {self.input_shape}; levels {levels}"
         if empty := [join_path(leaf) for leaf in self.leaves_without_images]:
@@ -158,7 +178,7 @@ class Dataset:
         return summary
 
 
-def _array_split(
+def _make_split(
     part: str, images: Any, labels: Any, taxonomy: Taxonomy, shape: tuple[int, ...] | None
 ) -> Split:
     if not isinstance(images, pixels.SelectedImages) or shape not in (None, images.shape[1:]):

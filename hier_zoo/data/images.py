@@ -4,6 +4,7 @@ import io
 import os
 import re
 import struct
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,11 +13,12 @@ from functools import cache
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from hier_zoo.data.bit_depth import load_eight_bits
 from hier_zoo.errors import InputError, option
 from hier_zoo.files import PathLike
 
@@ -38,6 +40,7 @@ SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume
 # JPEGs are decoded at 1/2, 1/4 or 1/8 scale while that leaves this many times the target size.
 _DRAFT_MARGIN = 4
 _FILES_PER_TASK = 16
+_LIFTING_LIMIT = threading.Lock()
 _MOST_THREADS = 8
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -48,10 +51,6 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-# Pillow's own limit turns away the 200-megapixel photos that phones take.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 File = TypeVar("File", bound=PathLike | bytes)
 
@@ -69,7 +68,7 @@ class UnreadableImage(InputError):
 
 
 def image_shape(image_size: Any) -> tuple[int, int, int]:
-    """`(height, width, channels)` from a side, a pair or a triple."""
+    """Returns `(height, width, channels)` from a side, a pair or a triple."""
     sizes = list(image_size) if isinstance(image_size, tuple | list) else [image_size] * 2
     shape = [*sizes, 3] if len(sizes) == 2 else sizes
     valid = all(isinstance(size, Integral) and 1 <= int(size) <= MAX_SIDE for size in shape)
@@ -82,13 +81,13 @@ def image_shape(image_size: Any) -> tuple[int, int, int]:
 
 
 def suffix_of(file: PathLike) -> str:
-    """The extension in lower case, at a fraction of the cost of building a `Path`."""
+    """Returns the extension in lower case, at a fraction of the cost of building a `Path`."""
     _, dot, extension = os.fspath(file).rpartition(".")
     return dot + extension.lower()
 
 
 def find_images(paths: PathLike | Iterable[PathLike]) -> Iterator[Path]:
-    """The files given, and the images at any depth in the folders given, in order of name."""
+    """Yields the files given, and the images at any depth in the folders given, in order of name."""
     given = [Path(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     for path in given:
         if path.is_dir():
@@ -98,7 +97,7 @@ def find_images(paths: PathLike | Iterable[PathLike]) -> Iterator[Path]:
 
 
 def walk_images(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with the names of its images. Links are followed, unless they lead back up."""
+    """Yields each folder with the names of its images. Links are followed, unless they lead back up."""
     real = folder.resolve()
     if any(visited.is_relative_to(real) for visited in above):
         return
@@ -115,7 +114,7 @@ def walk_images(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Pa
                     names.append(entry.name)
     except OSError as error:
         raise InputError(f"Cannot list the folder {folder}: {error.strerror}.") from error
-    yield folder, sorted(_without_raw_twins(names))
+    yield folder, sorted(_drop_raw_twins(names))
     for name in sorted(subfolders):
         yield from walk_images(folder / name, (*above, real))
 
@@ -125,13 +124,13 @@ def _is_image_inside(entry: os.DirEntry[str]) -> bool:
     if re.fullmatch(r"\.[a-z]\w*~?", suffix_of(entry.name)):
         return False
     try:
-        with _opened(entry.path):
+        with _open_image(entry.path):
             return True
     except UnreadableImage:
         return False
 
 
-def _without_raw_twins(names: list[str]) -> list[str]:
+def _drop_raw_twins(names: list[str]) -> list[str]:
     """Drops a RAW or HEIC file that has a readable copy beside it, as cameras and converters leave them."""
     unreadable = {name for name in names if suffix_of(name) in UNREADABLE_SUFFIXES}
     if not unreadable:
@@ -141,18 +140,19 @@ def _without_raw_twins(names: list[str]) -> list[str]:
 
 
 @contextmanager
-def _opened(file: PathLike | bytes) -> Iterator[Image.Image]:
+def _open_image(file: PathLike | bytes) -> Iterator[Image.Image]:
     """Reads the header only. Whatever goes wrong, here or in the block, becomes `UnreadableImage`."""
     suffix = "" if isinstance(file, bytes) else suffix_of(file)
     convert = f"{suffix[1:].upper()} files are not supported; convert it to JPEG or PNG"
-    too_large = f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
+    too_large = f"it is over the limit of {MAX_PIXELS:,} pixels, or Pillow's for its format; scale it down"
     try:
         if suffix in RAW_SUFFIXES:  # Many would open as a TIFF, and give their thumbnail.
             raise ValueError(convert)
         if not isinstance(file, bytes) and not os.path.isfile(file):  # noqa: PTH113
-            raise ValueError("there is no such file")
+            hint = ", and addresses are not downloaded" if "://" in os.fspath(file) else ""
+            raise ValueError(f"there is no such file{hint}")
         stream = io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")  # noqa: PTH123, SIM115
-        with stream, Image.open(stream, formats=_installed_formats()) as image:
+        with stream, _read_header(stream) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
             yield image
@@ -166,22 +166,35 @@ def _opened(file: PathLike | bytes) -> Iterator[Image.Image]:
         raise UnreadableImage(file, reason) from error
 
 
+def _read_header(stream: IO[bytes]) -> Image.Image:
+    try:
+        return Image.open(stream, formats=_list_installed_formats())
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        # Pillow turns away the 200-megapixel photos that phones take, and has no limit per call.
+        with _LIFTING_LIMIT:
+            host_limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            try:
+                return Image.open(stream, formats=_list_installed_formats())
+            finally:
+                Image.MAX_IMAGE_PIXELS = host_limit
+
+
 @cache
-def _installed_formats() -> list[str]:
+def _list_installed_formats() -> list[str]:
     Image.init()
     return [name for name in FORMATS if name in Image.OPEN]
 
 
 def upright_size(file: PathLike) -> tuple[int, int]:
-    """`(height, width)` after EXIF rotation, from the header."""
-    with _opened(file) as image:
+    """Returns `(height, width)` after EXIF rotation, from the header."""
+    with _open_image(file) as image:
         # Pillow turns a TIFF itself, and would decode a whole PNG to look for EXIF data at its end.
-        turned = image.format != "TIFF" and "exif" in image.info and _orientation(image) > 4
+        turned = image.format != "TIFF" and "exif" in image.info and _read_orientation(image) > 4
         return image.size if turned else (image.height, image.width)
 
 
 def read_image(file: PathLike | bytes, shape: Sequence[int]) -> np.ndarray:
-    """One image as uint8 `(height, width, channels)`, with 1 or 3 channels.
+    """Reads one image as uint8 `(height, width, channels)`, with 1 or 3 channels.
 
     It is turned upright, scaled to 8 bits, laid over white, converted to RGB or ITU-R 601 grey, and
     resized once (bilinear, antialiased) without regard to its aspect ratio.
@@ -189,11 +202,10 @@ def read_image(file: PathLike | bytes, shape: Sequence[int]) -> np.ndarray:
     height, width, channels = shape
     if channels not in (1, 3):
         raise InputError(f"Image files give 1 or 3 channels, not {channels}. Pass the images as an array.")
-    with _opened(file) as opened:
+    with _open_image(file) as opened:
         draft = opened.draft(None, (_DRAFT_MARGIN * max(height, width),) * 2)
-        opened.load()
-        orientation = _orientation(opened)
-        image = _flattened(opened)
+        image = _lay_over_white(load_eight_bits(opened))
+        orientation = _read_orientation(opened)
         # A grey image is smaller to resize before it is repeated over three channels.
         if image.mode not in ("L", "RGB" if channels == 3 else "L"):
             image = image.convert("RGB" if channels == 3 else "L")
@@ -205,7 +217,7 @@ def read_image(file: PathLike | bytes, shape: Sequence[int]) -> np.ndarray:
         return np.array(image if channels == 1 else image.convert("RGB")).reshape(height, width, channels)
 
 
-def _orientation(image: Image.Image) -> int:
+def _read_orientation(image: Image.Image) -> int:
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):  # Damaged metadata does not spoil the picture.
@@ -213,16 +225,7 @@ def _orientation(image: Image.Image) -> int:
     return orientation if orientation in _UPRIGHT else 1
 
 
-def _flattened(image: Image.Image) -> Image.Image:
-    """8 bits a channel, and no transparency."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise ValueError("its float or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-        eight_bits = ((np.arange(65536) + 128) // 257).astype(np.uint8)[values]
-        if "transparency" in image.info:
-            eight_bits[values == image.info["transparency"]] = 255
-        return Image.fromarray(eight_bits)
+def _lay_over_white(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         layer = image if image.mode == "RGBA" else image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
@@ -233,7 +236,7 @@ def _flattened(image: Image.Image) -> Image.Image:
 def decode_stream(
     files: Iterable[File], shape: Sequence[int]
 ) -> Iterator[tuple[File, np.ndarray | None, str | None]]:
-    """`(file, pixels, None)` or `(file, None, reason)` for each file in order, decoded a little ahead."""
+    """Yields `(file, pixels, None)` or `(file, None, reason)` for each file, decoding a little ahead."""
 
     def decode(file: File) -> tuple[File, np.ndarray | None, str | None]:
         try:

@@ -10,11 +10,6 @@ from hier_zoo.errors import listed
 from hier_zoo.taxonomy import Taxonomy
 
 TRAIN, VALIDATION, TEST = range(3)
-SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training", "trainval"], TRAIN),
-    **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], VALIDATION),
-    **dict.fromkeys(["test", "testing", "eval", "evaluation", "holdout"], TEST),
-}
 
 
 @dataclass(frozen=True)

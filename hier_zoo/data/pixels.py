@@ -57,9 +57,13 @@ def select(images: Images, rows: Any) -> Images:
     return SelectedImages(images, np.arange(len(images))[rows])
 
 
+def rows_per_block(image_shape: Sequence[int]) -> int:
+    return max(1, BLOCK_BYTES // int(np.prod(image_shape)))
+
+
 def blocks(images: Images) -> Iterator[np.ndarray]:
     """All the images in order, a few megabytes at a time."""
-    step = max(1, BLOCK_BYTES // int(np.prod(images.shape[1:])))
+    step = rows_per_block(images.shape[1:])
     return (images[start : start + step] for start in range(0, len(images), step))
 
 

@@ -40,7 +40,14 @@ def list_table(
         None if name is None else _column(frame, file, name)
         for name in (image_column, label_column, group_column, split_column)
     )
-    photos, photo_columns = read_photo_columns(frame, file, image_folder, image_column, split_column)
+    known_labels = [
+        *(levels or ()),
+        *filter(None, [label_column]),
+        *(taxonomy.level_names if taxonomy else ()),
+    ]
+    photos, photo_columns = read_photo_columns(
+        frame, file, image_folder, image_column, split_column, known_labels
+    )
     frame = frame.loc[photos.index]
     rest = frame.drop(columns=photo_columns)
     if label_column:

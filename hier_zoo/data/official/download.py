@@ -1,103 +1,76 @@
-"""Fetching a dataset through tensorflow-datasets, which verifies its checksums."""
+"""Fetching a dataset's official files.
 
-import tempfile
-import zipfile
-from collections.abc import Callable
-from importlib.util import find_spec
+downloads.csv has their addresses and checksums, as tensorflow-datasets 4.9.10 records them.
+"""
+
+import os
+import subprocess
+import sys
+import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
+from tqdm import tqdm
 
-from hier_zoo.data.official.layouts import Part
-from hier_zoo.files import cache_folder, replacing
+DOWNLOADS = Path(__file__).with_name("downloads.csv")
+SILENT_SECONDS = 60
+TOTAL_SECONDS = 6 * 3600
 
-TIMEOUT_SECONDS = 4
-
-# These are read as TFDS prepares them, so that a copy already in TFDS_DATA_DIR serves offline.
-PREPARED = ("fashion_mnist", "cifar10", "cifar100")
-# Of these only the archives are fetched. Preparing CUB would need OpenCV, for masks that go unused.
-ARCHIVED = {"cub200": "caltech_birds2011", "stanford_cars": "cars196"}
+_READ_TFDS_COPY = """
+import sys, numpy, tensorflow_datasets as tfds
+name, file = sys.argv[1:]
+builder, arrays = tfds.builder_cls(name)(), {}
+for split in ("train", "test"):
+    whole = builder.as_dataset(split=split, batch_size=-1, as_supervised=True)
+    arrays[split + "_images"], arrays[split + "_labels"] = whole
+numpy.savez(file, **arrays)
+"""
 
 
 class DownloadFailed(Exception):
     """The message is the cause."""
 
 
-def prepared_parts(name: str) -> list[Part]:
-    """The decoded splits. After the first call they come from our cache, without TensorFlow."""
-    file = cache_folder() / "downloads" / f"{name}.npz"
-    if not zipfile.is_zipfile(file):  # Absent, or cut short.
-        builder = _builder(name)
-        if not builder.is_prepared():
-            _fetch(_addresses(builder), builder.download_and_prepare)
-        arrays = {}
-        for split in ("train", "test"):
-            whole = builder.as_dataset(split=split, batch_size=-1, as_supervised=True)
-            arrays[f"{split}_images"], arrays[f"{split}_labels"] = map(np.asarray, whole)
-        with replacing(file) as scratch:
-            np.savez(scratch, allow_pickle=False, **arrays)
-    return saved_parts(file)
+class _TimedProgress(tqdm):
+    """A progress bar that also ends a download which trickles on for too long."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(desc=name, total=1, unit="B", unit_scale=True, leave=False, disable=None)
+        self.deadline = time.monotonic() + TOTAL_SECONDS
+
+    def __bool__(self) -> bool:
+        return True  # pooch passes over a false bar, and tqdm's is false when the size is unknown.
+
+    def update(self, n: Any = 1) -> Any:
+        if time.monotonic() > self.deadline:
+            raise TimeoutError(f"it took more than {TOTAL_SECONDS:,} seconds")
+        return super().update(n)
 
 
-def saved_parts(file: Path) -> list[Part]:
-    with np.load(file) as arrays:
-        return [Part(arrays[f"{split}_images"], arrays[f"{split}_labels"]) for split in ("train", "test")]
+def download_files(name: str, folder: Path) -> None:
+    """Downloads those of a dataset's files that `folder` lacks. A file appears only if its checksum holds."""
+    import pooch
+
+    files = pd.read_csv(DOWNLOADS)
+    for _, url, checksum in files[files["dataset"] == name].itertuples(index=False):
+        file_name = url.rpartition("/")[2].partition("?")[0]
+        if (folder / file_name).exists():
+            continue
+        try:
+            with _TimedProgress(file_name) as progress:
+                downloader = pooch.HTTPDownloader(progress, chunk_size=8192, timeout=SILENT_SECONDS)
+                pooch.retrieve(url, checksum, file_name, folder, downloader=downloader)
+        except (OSError, ValueError) as error:  # pooch raises a ValueError for a wrong checksum.
+            raise DownloadFailed(f"{url}: {error}") from error
 
 
-def archive_folder(name: str) -> Path:
-    """A folder in the cache with the official archives under their own names."""
-    folder = cache_folder() / "downloads" / name
-    if folder.is_dir():
-        return folder
-    builder = _builder(ARCHIVED[name])
-    addresses = _addresses(builder)
-
-    def download() -> None:
-        import tensorflow_datasets as tfds
-
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            manager = tfds.download.DownloadManager(download_dir=scratch, url_infos=builder.url_infos)
-            gathered = Path(scratch, name)
-            gathered.mkdir()
-            for file_name, path in manager.download(addresses).items():
-                Path(path).rename(gathered / file_name)
-            if not folder.is_dir():  # Another shard of a study may have been faster.
-                gathered.rename(folder)
-
-    _fetch(addresses, download)
-    return folder
-
-
-def _builder(tfds_name: str) -> Any:
-    if not (find_spec("tensorflow") and find_spec("tensorflow_datasets")):
-        raise DownloadFailed("that needs tensorflow and tensorflow-datasets")
-    import tensorflow_datasets as tfds
-
-    return tfds.builder_cls(tfds_name)()
-
-
-def _addresses(builder: Any) -> dict[str, str]:
-    """URLs by file name. TFDS also lists CUB's masks, and its former home on Google Drive."""
-    return {
-        info.filename: url
-        for url, info in builder.url_infos.items()
-        if info.filename != "segmentations.tgz" and "drive.google.com" not in url
-    }
-
-
-def _fetch(addresses: dict[str, str], download: Callable[[], None]) -> None:
-    import requests
-
-    url = next(iter(addresses.values()))
-    try:
-        # TFDS sets no timeout and retries for minutes, so one quick request comes first.
-        with requests.get(url, stream=True, timeout=TIMEOUT_SECONDS) as response:
-            response.raise_for_status()
-    except requests.RequestException as error:
-        raise DownloadFailed(f"{url} did not answer with the file: {type(error).__name__}") from error
-    try:
-        download()
-    except Exception as error:  # TFDS passes on the errors of its network, checksum and file code.
-        raise DownloadFailed(str(error).partition("\n")[0] or type(error).__name__) from error
+def convert_tfds_copy(name: str, file: Path) -> bool:
+    """Saves the copy that tensorflow-datasets has prepared as arrays. Returns False if it has none."""
+    home = Path(os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets")).expanduser()
+    if not any(home.glob(f"{name}/*/dataset_info.json")):
+        return False
+    # In this process, TensorFlow would take the GPU's memory, even when JAX is the backend.
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
+    command = [sys.executable, "-c", _READ_TFDS_COPY, name, str(file)]
+    return subprocess.run(command, env=environment, capture_output=True, check=False).returncode == 0

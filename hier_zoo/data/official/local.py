@@ -1,7 +1,6 @@
 """Finding a dataset's files in a user's copy, packed or not."""
 
 import os
-import re
 import shutil
 import tarfile
 import zipfile
@@ -25,11 +24,6 @@ class NotFound(Exception):
     """The message says what a copy lacks."""
 
 
-def bare(name: str) -> str:
-    """Letters and digits only: copies differ in how they spell `T-shirt/top` or `CIFAR-10` on disk."""
-    return re.sub(r"[\W_]+", "", name.casefold())
-
-
 def is_clutter(name: str) -> bool:
     return name.startswith(".") or name in SYSTEM_FOLDERS
 
@@ -51,26 +45,26 @@ class LocalCopy:
                 below += [f"{folder}/{name}" for name in sorted(subfolders) if not is_clutter(name)]
             folders = below
 
-    def every(self, *names: str) -> list[Path]:
-        """Whatever has one of the names, the least deep first."""
+    def find_all(self, *names: str) -> list[Path]:
+        """Finds whatever has one of the names, the least deep first."""
         return [Path(*place) for name in names for place in self._found.get(name.casefold(), [])]
 
-    def file(self, *names: str) -> Path:
-        for path in self.every(*names):
+    def find_file(self, *names: str) -> Path:
+        for path in self.find_all(*names):
             if path.is_file():
                 return path
         raise NotFound(f"there is no {names[0]}")
 
-    def folder(self, name: str) -> Path:
-        """The innermost folder of that name: unpacking often gives `cars_train/cars_train`."""
-        for path in self.every(name):
+    def find_folder(self, name: str) -> Path:
+        """Finds the innermost folder of that name: unpacking often gives `cars_train/cars_train`."""
+        for path in self.find_all(name):
             if path.is_dir() and not (path / name).is_dir():
                 return path
         raise NotFound(f"there is no folder {name}")
 
 
-def unpacked(archive: Path) -> Path:
-    """A folder in the cache with the archive's files. It is made anew when the archive changes."""
+def unpack_in_cache(archive: Path) -> Path:
+    """Returns a folder in the cache with the archive's files. It is made anew when the archive changes."""
     status = archive.stat()
     home = cache_folder() / "unpacked" / f"{digest(os.fsencode(archive.resolve())):016x}"
     folder = home / f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
@@ -81,7 +75,7 @@ def unpacked(archive: Path) -> Path:
                 shutil.rmtree(home, ignore_errors=True)
                 scratch = home / "partial"
                 try:
-                    _unpack(archive, scratch)
+                    unpack(archive, scratch)
                     scratch.rename(folder)
                 finally:
                     shutil.rmtree(scratch, ignore_errors=True)
@@ -94,10 +88,11 @@ def unpacked(archive: Path) -> Path:
     return folder
 
 
-def _unpack(archive: Path, folder: Path) -> None:
+def unpack(archive: Path, folder: Path) -> None:
+    """Unpacks the plain files. On Python 3.11, pooch and shutil let a tar write outside the folder."""
     folder.mkdir(parents=True)
     total = 0
-    for name, size, content in _members(archive):
+    for name, size, content in _read_members(archive):
         if Path(name).anchor or ".." in Path(name).parts:
             raise InputError(f"{archive} is not the official archive: {name!r} would land outside it.")
         total += size
@@ -109,8 +104,8 @@ def _unpack(archive: Path, folder: Path) -> None:
             shutil.copyfileobj(content, file)
 
 
-def _members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
-    """Name, size and content of the plain files. Links are left out."""
+def _read_members(archive: Path) -> Iterator[tuple[str, int, IO[bytes]]]:
+    """Yields the name, size and content of the plain files. Links are left out."""
     if archive.suffix.casefold() == ".zip":
         with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():
