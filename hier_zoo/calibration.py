@@ -1,16 +1,16 @@
 """Confidence that means what it says: a scale per level, and the threshold for each precision."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from hier_zoo.decoding import PathScores, carried_down, row_blocks
+from hier_zoo.decoding import Answers, Decoder, PathScores, read_slot_scores
 from hier_zoo.errors import InputError
-from hier_zoo.metrics.score_tables import checked_scores
 from hier_zoo.taxonomy import Taxonomy
 
 # One scale per level needs few images, so the fit takes a sample of about this many (image, leaf) pairs.
@@ -21,6 +21,7 @@ FEWEST_ANSWERS = 20
 FEW_IMAGES = 50
 # The precisions at which the curve is stored.
 PRECISION_GRID = np.concatenate([np.arange(0, 900, 10), np.arange(900, 1000)]) / 1000
+_SEQUENCES = ("level_scales", "precisions", "thresholds")
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,19 @@ class Calibration:
     def is_rough(self) -> bool:
         return self.images < FEW_IMAGES
 
+    @property
+    def highest_precision(self) -> float:
+        """The most that can be asked for, rounded down to three decimals."""
+        return math.floor(self.precisions[-1] * 1000) / 1000
+
     def threshold(self, precision: float) -> float:
-        """The probability below which to back off, so that a share `precision` of the answers is right."""
+        """Gives the probability below which to back off, for a share `precision` of right answers."""
         if not isinstance(precision, Real) or not 0 < precision <= 1:
             raise InputError(f"precision is a share between 0 and 1, such as 0.95, not {precision!r}.")
         if precision > self.precisions[-1]:
             raise InputError(
                 f"A precision of {precision:g} is out of reach: the most that this model's {self.images:,} "
-                f"validation images support is {np.floor(self.precisions[-1] * 1000) / 1000:g}. "
+                f"validation images support is {self.highest_precision:g}. "
                 "Ask for that or less, or train with more images."
             )
         if self.is_rough:
@@ -60,40 +66,70 @@ class Calibration:
         return self.thresholds[np.searchsorted(self.precisions, precision)]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data for JSON; `from_dict` reverses it."""
-        return {
-            name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()
-        }
+        """Gives plain data for JSON; `from_dict` reverses it."""
+        return {name: list(getattr(self, name)) for name in _SEQUENCES} | {"images": self.images}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        scales, precisions, thresholds = (
-            tuple(stored[name]) for name in ("level_scales", "precisions", "thresholds")
-        )
-        return cls(scales, precisions, thresholds, stored["images"])
+        return cls(**{name: tuple(stored[name]) for name in _SEQUENCES}, images=stored["images"])
+
+
+class Scorer(Protocol):
+    """What must be known of a model to read its raw scores. `flat` models train their leaves only."""
+
+    taxonomy: Taxonomy
+    calibration: Calibration | None
+    flat: bool
+
+
+def build_decoder(
+    model: Scorer, method: str = "best_path", precision: float | None = None, within: Any = None
+) -> Decoder:
+    """Builds the decoder of a model's raw scores. The options are those of `hier_zoo.predict`.
+
+    Predictions, metrics, the report, the figures and exported models all take their answers from it.
+    """
+    taxonomy, calibration = model.taxonomy, model.calibration
+    threshold = None
+    if precision is not None:
+        if method != "best_path" or within is not None:
+            raise InputError(
+                "precision was fitted for method='best_path' over the whole tree, without within."
+            )
+        if calibration is None:
+            raise InputError(
+                "precision needs a calibrated model. hier_zoo.train calibrates whenever it has validation "
+                "images; after plain fit, call hier_zoo.calibrate(model, images, labels) on held-out ones."
+            )
+        threshold = calibration.threshold(precision)
+    if calibration is not None:
+        scales = calibration.level_scales
+    elif model.flat:  # Its coarser scores repeat those of the leaves, which would then count several times.
+        scales = (0.0,) * (taxonomy.depth - 1) + (1.0,)
+    else:
+        scales = (1.0,) * taxonomy.depth
+    return Decoder(taxonomy, scales, method, threshold, within)
 
 
 def fit_calibration(taxonomy: Taxonomy, scores: Any, labels: Any) -> Calibration:
     """Fits a model's raw `scores` to the `labels` of images that it was not trained on."""
-    levels = carried_down(taxonomy, checked_scores(taxonomy, scores))
+    levels = read_slot_scores(taxonomy, scores)
     truth = taxonomy.to_slots(taxonomy.encode(labels))
     if len(truth) != len(levels[0]):
         raise InputError(f"There are {len(truth):,} labels but scores for {len(levels[0]):,} images.")
     labelled = np.flatnonzero((truth >= 0).any(axis=1))
     if not len(labelled):
         raise InputError("Calibration needs validation images with known labels, and there are none.")
-    sample = np.random.default_rng(0).permutation(labelled)[
-        : max(FEWEST_FIT_IMAGES, FIT_CELLS // taxonomy.num_leaves)
-    ]
+    sample_size = max(FEWEST_FIT_IMAGES, FIT_CELLS // taxonomy.num_leaves)
+    sample = np.random.default_rng(0).permutation(labelled)[:sample_size]
     scales = _fit_scales(taxonomy, [table[sample].astype(float) for table in levels], truth[sample])
-    reach, credit = _graded_answers(taxonomy, levels, truth, scales)
-    precisions, thresholds = _precision_curve(reach[labelled], credit[labelled])
-    return Calibration(
-        tuple(scales.tolist()), tuple(precisions.tolist()), tuple(thresholds.tolist()), len(labelled)
-    )
+    answers = Decoder(taxonomy, scales).answer_all(levels)
+    credit = _credit_answers(answers, truth)
+    precisions, thresholds = _trace_precision_curve(answers.reach[labelled], credit[labelled])
+    return Calibration(scales, tuple(precisions.tolist()), tuple(thresholds.tolist()), len(labelled))
 
 
-def _fit_scales(taxonomy: Taxonomy, levels: list[np.ndarray], truth: np.ndarray) -> np.ndarray:
+def _fit_scales(taxonomy: Taxonomy, levels: list[np.ndarray], truth: np.ndarray) -> tuple[float, ...]:
     """Maximises the likelihood of the labels; a partial one counts every path that it allows.
 
     Two priors, which fade as images are added, keep a small or perfectly separated set sane. One
@@ -110,7 +146,7 @@ def _fit_scales(taxonomy: Taxonomy, levels: list[np.ndarray], truth: np.ndarray)
 
     def expected_scores(weights: np.ndarray) -> np.ndarray:
         """Per level, the score expected under the paths' weights, averaged over images."""
-        sums = zip(unscaled.by_slot(weights), unscaled.levels, strict=True)
+        sums = zip(unscaled.sum_by_slot(weights), unscaled.levels, strict=True)
         return np.array([np.einsum("sn,sn->", weight, table) for weight, table in sums]) / count
 
     def log_mass(totals: np.ndarray) -> tuple[float, np.ndarray]:
@@ -125,7 +161,7 @@ def _fit_scales(taxonomy: Taxonomy, levels: list[np.ndarray], truth: np.ndarray)
 
     def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
         scales, spread = np.exp(logs), logs - logs.mean()
-        totals = unscaled.scaled_totals(scales)
+        totals = unscaled.sum_scaled(scales)
         every, every_slope = log_mass(totals)
         true, true_slope = log_mass(np.where(allowed, totals, -np.inf))
         loss = every - (1 - doubt) * true - doubt * (scales @ at_random - spread @ spread)
@@ -138,43 +174,39 @@ def _fit_scales(taxonomy: Taxonomy, levels: list[np.ndarray], truth: np.ndarray)
     fitted = minimize(
         objective, np.full(taxonomy.depth, start), jac=True, bounds=bounds, options={"ftol": 1e-7}
     )
-    return np.exp(fitted.x)
+    return tuple(np.exp(fitted.x).tolist())
 
 
-def _graded_answers(
-    taxonomy: Taxonomy, levels: list[np.ndarray], truth: np.ndarray, scales: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Per image and level of its best path: the threshold it reaches, and the credit for ending there."""
-    blocks = []
-    for block in row_blocks(taxonomy, levels):
-        paths = PathScores(taxonomy, [table.astype(np.float32) for table in block], scales)
-        best = paths.choose("best_path")
-        blocks.append((best, paths.reach(best), np.stack(paths.confidences(best), axis=1)))
-    slots, reach, confidence = map(np.concatenate, zip(*blocks, strict=True))
-    credit = (slots == truth).astype(float)
-    above, above_confidence = np.ones((2, len(truth)))
-    for level in range(taxonomy.depth):
+def _credit_answers(answers: Answers, truth: np.ndarray) -> np.ndarray:
+    """Gives the `(n, depth)` credit, from 0 to 1, for ending each answer at each level."""
+    credit = (answers.slots == truth).astype(float)
+    parent_credit = parent_confidence = np.ones(len(truth))
+    for level, confidence in enumerate(answers.confidence.T):
         # Where the label is silent, full credit would overstate precision: give the model's own odds.
-        likely = above * np.minimum(1, confidence[:, level] / above_confidence)
-        above = credit[:, level] = np.where(truth[:, level] < 0, likely, credit[:, level])
-        above_confidence = confidence[:, level]
-    return reach, credit
+        odds = parent_credit * np.minimum(1, confidence / parent_confidence)
+        credit[:, level] = np.where(truth[:, level] < 0, odds, credit[:, level])
+        parent_credit, parent_confidence = credit[:, level], confidence
+    return credit
 
 
-def _precision_curve(reach: np.ndarray, credit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rising precisions, and the lowest threshold that gives each."""
+def _trace_precision_curve(reach: np.ndarray, credit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Gives rising precisions, and the lowest threshold that reaches each."""
     thresholds, groups = np.unique(reach.ravel(), return_inverse=True)
 
-    def at_or_above(changes: np.ndarray) -> np.ndarray:
-        return np.bincount(groups, np.diff(changes, axis=1, prepend=0).ravel())[::-1].cumsum()[::-1]
+    def sum_by_threshold(values: np.ndarray) -> np.ndarray:
+        """Adds up, for each threshold, the value at the level where each answer then ends."""
+        steps = np.diff(values, axis=1, prepend=0)
+        steps_by_threshold = np.bincount(groups, steps.ravel())
+        return steps_by_threshold[::-1].cumsum()[::-1]
 
+    answers = sum_by_threshold(np.ones_like(credit))
+    right = np.clip(sum_by_threshold(credit), 0, answers)
     # Wilson's lower bound at one standard error: the bare share would fall short on new images half the time.
-    answers = at_or_above(np.ones_like(credit))
-    right = np.clip(at_or_above(credit), 0, answers)
     spread = np.sqrt(right * (1 - right / np.maximum(answers, 1)) + 0.25)
     precisions = (right + 0.5 - spread) / (answers + 1)
     precisions[answers < min(FEWEST_ANSWERS, answers.max())] = 0
     best_so_far = np.maximum.accumulate(precisions)
-    kept = np.unique(np.searchsorted(best_so_far, np.minimum([*PRECISION_GRID, 1], best_so_far[-1])))
+    reachable = np.minimum([*PRECISION_GRID, 1], best_so_far[-1])
+    kept = np.unique(np.searchsorted(best_so_far, reachable))
     thresholds[0] = 0
     return precisions[kept], thresholds[kept]

@@ -203,18 +203,22 @@ def evaluate(run: str, data: str, split: str | None, method: str, precision: flo
 @decoding_options
 def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any) -> None:
     """Name the classes of image files, or of all images in folders."""
-    start_keras()
-    from hier_zoo.inference.prediction import check_answer_file, predict_stream
+    from hier_zoo.inference.answer_tables import check_answer_file
     from hier_zoo.sheets import write_sheet
-
-    def frames() -> Iterator[Any]:
-        for frame in predict_stream(run, images, **given(decoding)):
-            for file, *_, error in frame[frame.iloc[:, -1] != ""].itertuples(index=False):
-                click.echo(f"Could not read {file}: {error}.", err=True)
-            yield frame.round(4)
 
     if out:
         check_answer_file(Path(out))
+    start_keras()
+    from hier_zoo.inference.prediction import predict_stream
+
+    def frames() -> Iterator[Any]:
+        for frame in predict_stream(run, images, **given(decoding)):
+            for file, *_, error in frame.itertuples(index=False):
+                if error:
+                    click.echo(f"Could not read {file}: {error}.", err=True)
+            yield frame.round(4)
+
+    if out:
         write_sheet(out, frames())
         click.echo(f"Wrote {out}")
     else:

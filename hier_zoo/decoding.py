@@ -7,6 +7,7 @@ equally many terms.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -35,12 +36,12 @@ def decode(
     """Turns `{level: (n, classes)}` probabilities into `(n, depth)` class ids, -1 below a leaf.
 
     Args:
-        method: `"best_path"` is the path with the highest product of probabilities. `"top_down"`
-            takes the likeliest child at each step. `"least_risk"` is the leaf with the least
-            expected tree distance to the truth. `"independent"` is each level's own argmax, which
-            need not be a path.
-        within: A class, by name or path. Only paths through it are considered.
-        top_k: Return the `top_k` best paths, as `(n, top_k, depth)`.
+        method: `"best_path"`, the default, is the path with the highest product of probabilities.
+            `"top_down"` takes the likeliest child at each step. `"least_risk"` is the leaf with the
+            least expected tree distance to the truth. `"independent"` is each level's own argmax,
+            which need not be a path.
+        within: A class, by name or path. Only paths through it are considered. Default: all paths.
+        top_k: Return the `top_k` best paths, as `(n, top_k, depth)`. Default: the best one.
 
     >>> taxonomy = Taxonomy.from_paths([("pet", "cat"), ("pet", "dog"), ("wild", "fox")])
     >>> decode(taxonomy, {"level1": [[0.8, 0.2]], "level2": [[0.25, 0.35, 0.4]]}).tolist()
@@ -56,19 +57,20 @@ def decode(
             )
     if top_k is not None and method != "best_path":
         raise InputError(f"top_k ranks whole paths, so it needs method='best_path', not {method!r}.")
-    candidates, found = paths_within(taxonomy, within), []
-    for block in row_blocks(taxonomy, levels):
-        logs = [
-            np.log(table, where=table > 0, out=np.full(table.shape, LOG_ZERO), dtype=float) for table in block
-        ]
-        paths = PathScores(taxonomy, carried_down(taxonomy, logs), candidates=candidates)
+    candidates = _select_paths(taxonomy, within)
+    found = []
+    for block in _split_rows(taxonomy, levels):
+        logs = [_log(table) for table in block]
+        paths = PathScores(taxonomy, _carry_down(taxonomy, logs), candidates=candidates)
         if top_k is not None:
-            found.append(paths.top(top_k)[0])
+            slots, _ = paths.rank(top_k)
         elif method == "independent":
-            given = [paths.allowed_scores(level).T[:, : table.shape[1]] for level, table in enumerate(block)]
-            found.append(argmax_slots(taxonomy, given))
+            # Only the columns that were given compete: the added ones repeat another level's score.
+            allowed = [paths.mask_scores(level).T[:, : table.shape[1]] for level, table in enumerate(block)]
+            slots = argmax_slots(taxonomy, allowed)
         else:
-            found.append(paths.choose(method))
+            slots = paths.choose(method)
+        found.append(slots)
     return taxonomy.to_ids(np.concatenate(found))
 
 
@@ -82,31 +84,83 @@ def answer(
     within: Any = None,
     xp: Any = np,
 ) -> tuple[Array, dict[str, Array]]:
-    """A model's raw scores as `(n, depth)` slots and `{level: (n, slots)}` probabilities.
+    """Turns raw scores into `(n, depth)` slots and `{level: (n, slots)}` probabilities. See `Decoder`."""
+    return Decoder(taxonomy, level_scales, method, threshold, within)(scores, xp)
 
-    With a `threshold`, an answer ends at its deepest class that is at least that probable, and
-    holds -1 below. `method` and `within` are as in `decode`.
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """The path chosen for each image, down to its leaf. All three are `(n, depth)`.
+
+    Attributes:
+        slots: The path.
+        confidence: The probability of each of its slots.
+        reach: The highest threshold at which the answer still extends to each level.
     """
-    require_known("decoding method", method, METHODS)
-    paths = _from_raw(taxonomy, scores, level_scales, within, xp)
-    slots = paths.choose(method)
-    if threshold is not None:
-        slots = xp.where(paths.reach(slots) >= threshold, slots, -1)
-    by_level = zip(taxonomy.level_names, paths.slot_probabilities, strict=True)
-    return slots, {name: xp.transpose(table) for name, table in by_level}
+
+    slots: Array
+    confidence: Array
+    reach: Array
+
+    def back_off(self, threshold: float | None, xp: Any = np) -> Array:
+        """Gives the slots, with -1 below the deepest class that is at least `threshold` probable."""
+        return self.slots if threshold is None else xp.where(self.reach >= threshold, self.slots, -1)
+
+    def judge_leaves(self, true_slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each image labelled to a leaf, gives the chosen leaf's confidence and whether it is right."""
+        known = true_slots[:, -1] >= 0
+        return self.confidence[known, -1], self.slots[known, -1] == true_slots[known, -1]
 
 
-def top_paths(
-    taxonomy: Taxonomy,
-    scores: Mapping[str, Array],
-    k: int,
-    *,
-    level_scales: Sequence[float] | None = None,
-    within: Any = None,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The `k` likeliest paths under raw scores: `(n, k, depth)` class ids and `(n, k)` probabilities."""
-    slots, probabilities = _from_raw(taxonomy, scores, level_scales, within, np).top(k)
-    return taxonomy.to_ids(slots), probabilities
+@dataclass(frozen=True, eq=False)
+class Decoder:
+    """Turns raw scores into answers. `hier_zoo.calibration.build_decoder` makes a model's own.
+
+    Attributes:
+        level_scales: The factor on each level's scores. Default: 1 for all.
+        method, within: As in `decode`.
+        threshold: An answer ends at its deepest class that is at least this probable. Default: at a leaf.
+    """
+
+    taxonomy: Taxonomy
+    level_scales: Sequence[float] | None = None
+    method: str = "best_path"
+    threshold: float | None = None
+    within: Any = None
+
+    def __post_init__(self) -> None:
+        require_known("decoding method", self.method, METHODS)
+
+    def __call__(self, scores: Any, xp: Any = np) -> tuple[Array, dict[str, Array]]:
+        """Gives a batch's `(n, depth)` slots, -1 below an answer, and `{level: (n, slots)}` probabilities."""
+        paths = self._add_up(scores, xp)
+        slots = paths.answer(self.method).back_off(self.threshold, xp)
+        tables = [xp.transpose(table) for table in paths.slot_probabilities]
+        return slots, dict(zip(self.taxonomy.level_names, tables, strict=True))
+
+    def answer_all(self, scores: Any) -> Answers:
+        """Answers any number of images, a block of rows at a time."""
+        levels = checked_scores(self.taxonomy, scores)
+        blocks = [self._add_up(block, np).answer(self.method) for block in _split_rows(self.taxonomy, levels)]
+        return Answers(
+            slots=np.concatenate([block.slots for block in blocks]),
+            confidence=np.concatenate([block.confidence for block in blocks]),
+            reach=np.concatenate([block.reach for block in blocks]),
+        )
+
+    def rank_paths(self, scores: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Gives the likeliest paths as `(n, count, depth)` class ids, and their probabilities."""
+        slots, probabilities = self._add_up(scores, np).rank(count)
+        return self.taxonomy.to_ids(slots), probabilities
+
+    def _add_up(self, scores: Any, xp: Any) -> "PathScores":
+        if xp is np:
+            levels = read_slot_scores(self.taxonomy, scores)
+        else:
+            levels = [scores[name] for name in self.taxonomy.level_names]
+        levels = [cast(table, "float32", xp) for table in levels]
+        candidates = _select_paths(self.taxonomy, self.within)
+        return PathScores(self.taxonomy, levels, self.level_scales, candidates, xp)
 
 
 class PathScores:
@@ -123,7 +177,8 @@ class PathScores:
         candidates: np.ndarray | None = None,
         xp: Any = np,
     ) -> None:
-        self.taxonomy, self.xp = taxonomy, xp
+        self.taxonomy = taxonomy
+        self.xp = xp
         self.candidates = taxonomy.leaf_slots if candidates is None else candidates
         self.level_scales = [1.0] * taxonomy.depth if level_scales is None else level_scales
         tables = [np.ascontiguousarray(table.T) if xp is np else xp.transpose(table) for table in levels]
@@ -132,25 +187,25 @@ class PathScores:
 
     @cached_property
     def totals(self) -> Array:
-        return self.scaled_totals(self.level_scales)
+        return self.sum_scaled(self.level_scales)
 
-    def scaled_totals(self, scales: Any) -> Array:
-        return self._along_paths(
-            [table * float(scale) for table, scale in zip(self.levels, scales, strict=True)]
-        )
+    def sum_scaled(self, scales: Any) -> Array:
+        """Gives each path's total, with each level's scores multiplied by its scale."""
+        scaled = [table * float(scale) for table, scale in zip(self.levels, scales, strict=True)]
+        return self._sum_along_paths(scaled)
 
     @cached_property
     def path_probabilities(self) -> Array:
         weights = self.xp.exp(self.totals - self.xp.max(self.totals, axis=0))
         # Added up through the tree, which loses fewer small terms than one long sum.
-        return weights / self.xp.sum(self.by_slot(weights)[0], axis=0)
+        return weights / self.xp.sum(self.sum_by_slot(weights)[0], axis=0)
 
     @cached_property
     def slot_probabilities(self) -> list[Array]:
-        return [self.xp.minimum(table, 1.0) for table in self.by_slot(self.path_probabilities)]
+        return [self.xp.minimum(table, 1.0) for table in self.sum_by_slot(self.path_probabilities)]
 
-    def by_slot(self, weights: Array) -> list[Array]:
-        """Per level, the sum of the paths' `weights` through each slot."""
+    def sum_by_slot(self, weights: Array) -> list[Array]:
+        """Adds up, per level, the `weights` of the paths through each slot."""
         taxonomy = self.taxonomy
         sums: list[Array] = []
         for level in reversed(range(taxonomy.depth)):
@@ -162,67 +217,69 @@ class PathScores:
             sums.insert(0, _segment_sum(rows, groups, taxonomy.slot_counts[level], self.xp))
         return sums
 
-    def allowed_scores(self, level: int) -> Array:
-        """A level's scores, with -inf at the slots on no candidate path."""
+    def mask_scores(self, level: int) -> Array:
+        """Gives a level's scores, with -inf at the slots on no candidate path."""
         allowed = np.isin(np.arange(self.taxonomy.slot_counts[level]), self.candidates[:, level])
         return self.xp.where(allowed[:, None], self.levels[level], -np.inf)
 
     def choose(self, method: str) -> Array:
-        """`(n, depth)` slots."""
+        """Gives the `(n, depth)` slots that `method` picks."""
         xp = self.xp
         if method == "independent":
-            best = [xp.argmax(self.allowed_scores(level), axis=0) for level in range(self.taxonomy.depth)]
+            best = [xp.argmax(self.mask_scores(level), axis=0) for level in range(self.taxonomy.depth)]
             return cast(xp.stack(best, axis=1), "int32", xp)
         if method == "top_down":
-            merit = self._greedy_descent()
+            merit = self._rate_by_descent()
         elif method == "least_risk":
-            # A class on the answer adds 1 to the distance if it is false, and saves 1 if it is true.
-            sizes = zip(
-                self.slot_probabilities, self.taxonomy.class_counts, self.taxonomy.slot_counts, strict=True
-            )
-            merit = self._along_paths(
-                [
-                    xp.where(np.arange(slots)[:, None] < classes, 2 * table - 1, 0.0)
-                    for table, classes, slots in sizes
-                ]
-            )
+            merit = self._rate_by_risk()
         else:
             merit = self.totals
         return xp.take(self.candidates, xp.argmax(merit, axis=0), axis=0)
 
-    def confidences(self, slots: Array) -> list[Array]:
-        """Per level, the `(n,)` probabilities of `slots`."""
-        return [
-            self.xp.take_along_axis(table, slots[None, :, level], axis=0)[0]
+    def answer(self, method: str) -> Answers:
+        """Gives the paths that `method` picks, with their confidences."""
+        xp = self.xp
+        slots = self.choose(method)
+        confidence = [
+            xp.take_along_axis(table, slots[None, :, level], axis=0)[0]
             for level, table in enumerate(self.slot_probabilities)
         ]
-
-    def reach(self, slots: Array) -> Array:
-        """`(n, depth)`: the highest threshold at which the answer still extends to each level."""
-        columns = self.confidences(slots)
         # Only a class with several parents can be likelier than the class above it.
-        for level in reversed(range(len(columns) - 1)):
-            columns[level] = self.xp.maximum(columns[level], columns[level + 1])
-        return self.xp.stack(columns, axis=1)
+        reach = list(confidence)
+        for level in reversed(range(len(reach) - 1)):
+            reach[level] = xp.maximum(reach[level], reach[level + 1])
+        return Answers(slots, xp.stack(confidence, axis=1), xp.stack(reach, axis=1))
 
-    def top(self, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The slots and probabilities of the `k` best paths, or of all if there are fewer. NumPy only."""
-        if not isinstance(k, int | np.integer) or k < 1:
-            raise InputError(f"The number of paths must be a whole number, at least 1, not {k!r}.")
-        costs, k = np.ascontiguousarray(-self.totals.T), min(k, len(self.candidates))
-        # Only the paths that reach the k-th best total are sorted. Ties go to the lower leaf id.
-        rows, paths = np.nonzero(costs <= np.partition(costs, k - 1, axis=1)[:, k - 1 : k])
+    def rank(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Gives the slots and probabilities of the `count` best paths, or of all if fewer. NumPy only."""
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"The number of paths must be a whole number, at least 1, not {count!r}.")
+        count = min(count, len(self.candidates))
+        costs = np.ascontiguousarray(-self.totals.T)
+        # Only the paths that reach the cut-off are sorted. Ties go to the lower leaf id.
+        cut_off = np.partition(costs, count - 1, axis=1)[:, [count - 1]]
+        rows, paths = np.nonzero(costs <= cut_off)
         ranked = paths[np.lexsort((costs[rows, paths], rows))]
-        order = ranked[np.searchsorted(rows, np.arange(len(costs)))[:, None] + np.arange(k)]
-        return self.candidates[order], np.take_along_axis(self.path_probabilities.T, order, axis=1)
+        row_starts = np.searchsorted(rows, np.arange(len(costs)))
+        best = ranked[row_starts[:, None] + np.arange(count)]
+        return self.candidates[best], np.take_along_axis(self.path_probabilities.T, best, axis=1)
 
-    def _along_paths(self, tables: Sequence[Array]) -> Array:
+    def _rate_by_risk(self) -> Array:
+        """Gives a merit per path, highest for the least expected tree distance to the truth."""
+        gains = []
+        for level, probabilities in enumerate(self.slot_probabilities):
+            is_class = np.arange(self.taxonomy.slot_counts[level]) < self.taxonomy.class_counts[level]
+            # A class on the answer adds 1 to the distance if it is false, and saves 1 if it is true.
+            gains.append(self.xp.where(is_class[:, None], 2 * probabilities - 1, 0.0))
+        return self._sum_along_paths(gains)
+
+    def _sum_along_paths(self, tables: Sequence[Array]) -> Array:
         return sum(
             self.xp.take(table, slots, axis=0) for table, slots in zip(tables, self.candidates.T, strict=True)
         )
 
-    def _greedy_descent(self) -> Array:
-        """A merit per path, highest for the one that takes the best child at every step."""
+    def _rate_by_descent(self) -> Array:
+        """Gives a merit per path, highest for the one that takes the best child at every step."""
         xp, alive = self.xp, None
         for table, slots in zip(self.levels, self.candidates.T, strict=True):
             merit = xp.take(table, slots, axis=0)
@@ -233,16 +290,22 @@ class PathScores:
         return merit
 
 
-def paths_within(taxonomy: Taxonomy, within: Any) -> np.ndarray:
-    """The `(paths, depth)` slots of the paths through the class `within`, or of all for None."""
+def read_slot_scores(taxonomy: Taxonomy, scores: Any) -> list[np.ndarray]:
+    """Checks raw scores, and gives them as one `(n, slots)` table per level."""
+    return _carry_down(taxonomy, checked_scores(taxonomy, scores))
+
+
+def _select_paths(taxonomy: Taxonomy, within: Any) -> np.ndarray:
+    """Gives the `(paths, depth)` slots of the paths through the class `within`, or of all for None."""
     if within is None:
         return taxonomy.leaf_slots
     (ids,) = taxonomy.encode([within])
-    return taxonomy.leaf_slots[((taxonomy.leaf_paths == ids) | (ids < 0)).all(axis=1)]
+    agrees = (taxonomy.leaf_paths == ids) | (ids < 0)
+    return taxonomy.leaf_slots[agrees.all(axis=1)]
 
 
-def carried_down(taxonomy: Taxonomy, levels: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Scores for classes only, widened to slots: a short branch repeats its leaf's score."""
+def _carry_down(taxonomy: Taxonomy, levels: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Widens scores for classes to slots: a short branch repeats its leaf's score."""
     widened = [levels[0]]
     for level, table in enumerate(levels[1:], start=1):
         carriers = taxonomy.parents[level][table.shape[1] :, 0]
@@ -250,24 +313,21 @@ def carried_down(taxonomy: Taxonomy, levels: Sequence[np.ndarray]) -> list[np.nd
     return widened
 
 
-def row_blocks(taxonomy: Taxonomy, levels: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
-    """The scores in runs of rows whose tables stay small; at least one, so that shapes survive."""
+def _split_rows(taxonomy: Taxonomy, levels: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """Yields the scores in blocks whose tables stay small; at least one, so that shapes survive."""
     rows = max(16, BLOCK_CELLS // taxonomy.num_leaves)
     for start in range(0, max(1, len(levels[0])), rows):
         yield [table[start : start + rows] for table in levels]
 
 
-def _from_raw(taxonomy: Taxonomy, scores: Any, level_scales: Any, within: Any, xp: Any) -> PathScores:
-    if xp is np:
-        levels = carried_down(taxonomy, checked_scores(taxonomy, scores))
-    else:
-        levels = [scores[name] for name in taxonomy.level_names]
-    levels = [cast(table, "float32", xp) for table in levels]
-    return PathScores(taxonomy, levels, level_scales, paths_within(taxonomy, within), xp)
+def _log(probabilities: np.ndarray) -> np.ndarray:
+    logs = np.full(probabilities.shape, LOG_ZERO)
+    return np.log(probabilities, where=probabilities > 0, out=logs, dtype=float)
 
 
 def _segment_sum(rows: Array, groups: np.ndarray, count: int, xp: Any) -> Array:
     if xp is not np:
         return xp.segment_sum(rows, groups, num_segments=count)
     size = len(groups)
-    return sparse.csc_array((np.ones(size, rows.dtype), groups, np.arange(size + 1)), (count, size)) @ rows
+    membership = sparse.csc_array((np.ones(size, rows.dtype), groups, np.arange(size + 1)), (count, size))
+    return membership @ rows

@@ -15,8 +15,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import hier_zoo
+from hier_zoo.calibration import build_decoder
 from hier_zoo.data.pixels import checked_images
-from hier_zoo.decoding import answer
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.metrics import class_paths
 from hier_zoo.reporting import plots
@@ -154,7 +154,7 @@ def activation_maps(run: Any, images: Any) -> Figure:
         raise InputError(f"Pass 1 to {MOST_MAPPED_IMAGES} images, such as images[:6], not {len(images):,}.")
     model = _model(run)
     taxonomy, pixels = model.taxonomy, _pixels(model, images, np.arange(len(images)))
-    slots, _ = answer(taxonomy, model.predict(pixels, verbose=0), level_scales=model.level_scales)
+    slots, _ = build_decoder(model)(model.predict(pixels, verbose=0))
     maps = {}
     for name, gradient in score_gradients(model, pixels, slots).items():
         heat = gaussian_filter(np.abs(gradient).max(axis=-1), np.array(pixels.shape[1:3]) / 32, axes=(1, 2))

@@ -33,6 +33,7 @@ def made_up_run(taxonomy, count=200, lead=2.0, partial=0.1, calibrated=True, epo
     rates = ["exact_match", "consistency", *(f"accuracy_{name}" for name in taxonomy.level_names)]
     columns = ["loss", *rates, *(f"val_{name}" for name in rates if calibrated)]
     columns += [f"attention_{target}_{source}" for target in numbers for source in numbers]
+    columns += [f"level_weight_{number}" for number in numbers]
     history = pd.DataFrame(np.sort(rng.random((epochs, len(columns))), axis=0), columns=columns)
     return Run(
         folder=None,

@@ -6,7 +6,7 @@ from random_trees import KINDS, random_scores, random_taxonomy
 
 from hier_zoo import InputError, Taxonomy, score
 from hier_zoo.calibration import Calibration, fit_calibration
-from hier_zoo.decoding import answer, top_paths
+from hier_zoo.decoding import Decoder, answer
 from hier_zoo.metrics import calibration_error
 
 CIFAR10 = Taxonomy.builtin("cifar10")
@@ -40,7 +40,7 @@ def test_confidence_and_precision_hold_on_new_images(partial):
     labels[:partial, 1:] = -1
     calibration = fit_calibration(CIFAR10, scores, labels)
     scores, labels = drawn(CIFAR10, scales, 20_000, 1)
-    ids, confidence = top_paths(CIFAR10, scores, 1, level_scales=calibration.level_scales)
+    ids, confidence = Decoder(CIFAR10, calibration.level_scales).rank_paths(scores, 1)
     assert calibration_error(confidence[:, 0], (ids[:, 0] == labels).all(axis=1)) < 0.02
     for precision in (0.8, 0.9, 0.97):
         threshold = calibration.threshold(precision)
@@ -55,7 +55,7 @@ def test_a_perfectly_separated_set_promises_no_more_than_its_size_allows(count):
     steps = zip(CIFAR10.slot_counts, CIFAR10.leaf_slots[leaves].T, strict=True)
     scores = [0.1 + 0.8 * np.eye(width)[slots] for width, slots in steps]
     calibration = fit_calibration(CIFAR10, scores, leaves)
-    confidence = top_paths(CIFAR10, scores, 1, level_scales=calibration.level_scales)[1]
+    confidence = Decoder(CIFAR10, calibration.level_scales).rank_paths(scores, 1)[1]
     assert 1 - confidence.mean() == pytest.approx(0.9 / (count + 1), rel=0.3)
     with pytest.raises(InputError, match=f"out of reach.* {count:,} validation images"):
         calibration.threshold(0.9999)
@@ -74,7 +74,7 @@ def test_scores_that_say_nothing_give_chance_confidence():
     for spread in (0, 5):
         scores = random_scores(CIFAR10, rng, 500, spread)
         scales = fit_calibration(CIFAR10, scores, leaves).level_scales
-        assert top_paths(CIFAR10, scores, 1, level_scales=scales)[1].mean() == pytest.approx(0.1, abs=0.03)
+        assert Decoder(CIFAR10, scales).rank_paths(scores, 1)[1].mean() == pytest.approx(0.1, abs=0.03)
 
 
 def test_round_trip_through_json_is_exact_and_compact():

@@ -4,7 +4,7 @@ from random_trees import KINDS, random_scores, random_taxonomy
 from scipy.special import softmax
 
 from hier_zoo import InputError, Taxonomy, decode, decoding, score
-from hier_zoo.decoding import METHODS, answer, top_paths
+from hier_zoo.decoding import METHODS, Decoder, answer
 
 PETS = Taxonomy.from_paths([("pet", "cat"), ("pet", "dog"), ("wild", "fox"), ("stone",)], ["group", "kind"])
 
@@ -83,7 +83,7 @@ def test_probabilities_are_sums_over_paths(kind):
     for level, table in enumerate(probabilities.values()):
         members = np.eye(table.shape[1])[taxonomy.leaf_slots[:, level]]
         np.testing.assert_allclose(table, expected @ members, atol=2e-6)
-    ids, best = top_paths(taxonomy, scores, 3, level_scales=scales)
+    ids, best = Decoder(taxonomy, scales).rank_paths(scores, 3)
     np.testing.assert_array_equal(ids, taxonomy.leaf_paths[np.argsort(-expected)[:, :3]])
     np.testing.assert_allclose(best, -np.sort(-expected)[:, :3], atol=2e-6)
 

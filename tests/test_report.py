@@ -4,14 +4,17 @@ import subprocess
 import sys
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from made_up_runs import AWKWARD, made_up_run
 from PIL import Image
 from random_trees import random_taxonomy
+from small_models import small_data
 
-from hier_zoo import InputError, Taxonomy, score
+from hier_zoo import InputError, Run, Taxonomy, predict, score, train
 from hier_zoo.decoding import answer
 from hier_zoo.reporting.report import write_report
 from hier_zoo.reporting.review import Review
@@ -95,13 +98,43 @@ def test_findings_on_a_worked_example():
     scores["level2"][0, 0] = 0.5
     held_out = HeldOut("test", taxonomy.encode(["cat"] * 4 + ["dog", "fox"]), scores)
     review = Review(replace(made_up_run(taxonomy, calibrated=False), held_out=held_out))
-    assert (review.metrics["exact_match"], review.flat_metrics()["exact_match"]) == (3 / 6, 2 / 6)
-    assert review.worst_leaves(5)[["class", "recall"]].to_numpy().tolist() == [["cat", 0.25]]
-    assert review.confusions(1).to_numpy().tolist() == [["pet > cat", "pet > dog", 2, 0.5]]
-    assert review.severest_mistakes(5)["severity"].to_dict() == {3: 2, 1: 1, 2: 1}
-    assert review.severest_mistakes(1).index.tolist() == [3]
+    assert (review.metrics["exact_match"], review.score_flat_reading()["exact_match"]) == (3 / 6, 2 / 6)
+    assert review.find_worst_leaves(5)[["class", "recall"]].to_numpy().tolist() == [["cat", 0.25]]
+    assert review.count_confusions(1).to_numpy().tolist() == [["pet > cat", "pet > dog", 2, 0.5]]
+    assert review.find_severest_mistakes(5)["severity"].to_dict() == {3: 2, 1: 1, 2: 1}
+    assert review.find_severest_mistakes(1).index.tolist() == [3]
 
 
-def test_figures_and_metrics_load_neither_keras_nor_pyplot():
-    check = "import sys, hier_zoo.figures; assert not {'keras', 'matplotlib.pyplot'} & set(sys.modules)"
-    assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+@pytest.mark.parametrize("name", ["flat_cnn", "b_cnn"])
+def test_an_uncalibrated_run_is_reviewed_as_predict_answers(name, tmp_path):
+    data = replace(small_data(), validation=None)
+    options = {"backbone": "base_b", "width": 1 / 32, "epochs": 1, "validation": 0.0, "verbose": False}
+    if name == "b_cnn":  # A flat model's level weights do not make a model flat.
+        options["level_weights"] = [0] * (data.taxonomy.depth - 1) + [1]
+    run = train(name, data, out=tmp_path, **options)
+    answers = predict(tmp_path, data.test)
+    levels = data.taxonomy.level_names
+    confidence = answers[[f"{level}_confidence" for level in levels]].to_numpy()
+    named = ~np.isnan(confidence)
+    misread = replace(run, folder=None)
+    misread.model = SimpleNamespace(flat=name != "flat_cnn")
+    assert np.abs(Review(misread).answers.confidence - confidence)[named].max() > 1e-3
+    reviews = [Review(run), Review(Run.open(tmp_path))]
+    if name == "flat_cnn":
+        (tmp_path / "model.keras").unlink()
+        reviews.append(Review(Run.open(tmp_path)))
+    for review in reviews:
+        np.testing.assert_allclose(review.answers.confidence[named], confidence[named], atol=1e-5)
+        assert data.taxonomy.names(review.predicted)[levels[-1]].tolist() == answers[levels[-1]].tolist()
+
+
+def test_a_stored_run_is_reported_without_keras_or_pyplot(tmp_path):
+    code = (
+        "import sys; from hier_zoo import Run, figures; "
+        "figures.write_report(Run.open(sys.argv[1]), path=sys.argv[2]); "
+        "assert not {'keras', 'matplotlib.pyplot'} & set(sys.modules)"
+    )
+    folder = Path(__file__).parent / "stored" / "format1_ba_cnn"
+    subprocess.run([sys.executable, "-c", code, folder, tmp_path / "page.html"], check=True)
+    exact = Run.open(folder).metrics["exact_match"]
+    assert f"{exact:.1%}right at every level" in Page(tmp_path / "page.html").text

@@ -4,16 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from hier_zoo.calibration import Calibration, fit_calibration
+from hier_zoo.calibration import Calibration, build_decoder, fit_calibration
 from hier_zoo.data import Dataset, load_dataset, official
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
-from hier_zoo.inference.prediction import Decoder, Scores, raw_scores
+from hier_zoo.inference.prediction import Scores, raw_scores
 from hier_zoo.metrics import calibration_error, score
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.models.saving import ModelLike, as_model
-
-ROWS_PER_BLOCK = 1024
 
 
 def evaluate(
@@ -24,7 +22,16 @@ def evaluate(
     method: str = "best_path",
     precision: float | None = None,
 ) -> dict[str, float]:
-    """The metrics of `hier_zoo.score`, and the calibration error, on one split of `data`."""
+    """Scores a model on labelled images: the metrics of `hier_zoo.score`, and `calibration_error`.
+
+    Args:
+        model: A model, a run, or the path of either.
+        data: A dataset in the model's taxonomy, from `hier_zoo.load_dataset`.
+        split: "test" (the default), "validation" or "train".
+        method: How answers are decoded, as in `hier_zoo.predict`. Default: "best_path".
+        precision: Answer only as deep as keeps this share of the answers right, such as 0.95.
+            Default: always answer down to a leaf.
+    """
     model = as_model(model)
     if not isinstance(data, Dataset):
         raise InputError(f"data must come from hier_zoo.load_dataset, not be a {type(data).__name__}.")
@@ -50,17 +57,13 @@ def calibrate(model: HierarchicalModel, images: Any, labels: Any) -> Calibration
 def metrics_of(
     model: HierarchicalModel, labels: np.ndarray, scores: Scores, method: str, precision: float | None = None
 ) -> dict[str, float]:
-    """Top-k accuracies come from the raw scores; all else from the decoded answers."""
-    taxonomy, finest = model.taxonomy, model.taxonomy.level_names[-1]
-    decoder, blocks = Decoder(model, method, precision), []
-    for start in range(0, len(labels), ROWS_PER_BLOCK):
-        slots, probabilities = decoder(
-            {name: table[start:][:ROWS_PER_BLOCK] for name, table in scores.items()}
-        )
-        blocks.append((slots, probabilities[finest].argmax(axis=1), probabilities[finest].max(axis=1)))
-    slots, leaves, confidence = map(np.concatenate, zip(*blocks, strict=True))
-    metrics = score(taxonomy, labels, scores) | score(taxonomy, labels, taxonomy.to_ids(slots))
-    true_leaves = taxonomy.to_slots(labels)[:, -1]
-    if (known := true_leaves >= 0).any():
-        metrics["calibration_error"] = calibration_error(confidence[known], (leaves == true_leaves)[known])
+    """Scores the model's answers. Top-k accuracies come from the raw scores."""
+    taxonomy = model.taxonomy
+    decoder = build_decoder(model, method, precision)
+    answers = decoder.answer_all(scores)
+    predicted_ids = taxonomy.to_ids(answers.back_off(decoder.threshold))
+    metrics = score(taxonomy, labels, scores) | score(taxonomy, labels, predicted_ids)
+    confidence, correct = answers.judge_leaves(taxonomy.to_slots(labels))
+    if len(correct):
+        metrics["calibration_error"] = calibration_error(confidence, correct)
     return metrics

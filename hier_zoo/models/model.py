@@ -121,13 +121,6 @@ class HierarchicalModel(keras.Model):
             return level_weights.by_size(self.taxonomy.slot_counts)
         return level_weights.equal(self.taxonomy.depth)
 
-    @property
-    def level_scales(self) -> Any:
-        """What each level's scores are multiplied by before they are summed along a path."""
-        if self.calibration is not None:
-            return self.calibration.level_scales
-        return level_weights.leaf_only(self.taxonomy.depth) if self.flat else np.ones(self.taxonomy.depth)
-
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> dict[str, Tensor]:
         network = partial(super().call, training=training, mask=mask)
         return self._visible(never_alone(network, inputs), training)

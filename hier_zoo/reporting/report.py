@@ -54,18 +54,18 @@ def _findings(review: Review, images: Any, files: Any) -> dict[str, Any]:
             raise InputError(
                 f"The run held out {len(review.truth):,} images, but {len(given):,} {name} were given."
             )
-    mistakes = review.severest_mistakes(PICTURES)
+    mistakes = review.find_severest_mistakes(PICTURES)
     rows = mistakes.index.to_numpy()
     pictures = [""] * len(rows) if images is None or not len(rows) else list(map(_thumbnail, images[rows]))
     sources = [f"image {row}" if files is None else str(Path(*Path(files[row]).parts[-2:])) for row in rows]
-    confidence, correct = review.leaf_outcomes()
+    confidence, correct = review.answers.judge_leaves(review.taxonomy.to_slots(review.truth))
     can_be_checked = review.calibration is not None and len(correct) > 0
     return {
         "review": review,
         "labelled": (review.truth >= 0).sum(axis=0),
-        "flat": review.flat_metrics(),
-        "worst": review.worst_leaves(TABLE_ROWS).to_dict("records"),
-        "confusions": review.confusions(TABLE_ROWS).to_dict("records"),
+        "flat": review.score_flat_reading(),
+        "worst": review.find_worst_leaves(TABLE_ROWS).to_dict("records"),
+        "confusions": review.count_confusions(TABLE_ROWS).to_dict("records"),
         "mistakes": mistakes.assign(picture=pictures, source=sources).to_dict("records"),
         "reliability": as_svg(plots.reliability_diagram(confidence, correct)) if can_be_checked else "",
     }

@@ -1,103 +1,104 @@
 """What a run's held-out scores say about its model."""
 
+import json
+import zipfile
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from hier_zoo import metrics
-from hier_zoo.decoding import METHODS, PathScores, row_blocks
-from hier_zoo.errors import InputError, require_known
-from hier_zoo.metrics.score_tables import checked_scores
-from hier_zoo.runs import Run
+from hier_zoo import metrics, runs
+from hier_zoo.calibration import build_decoder
+from hier_zoo.errors import InputError
 
 PRECISIONS = (0.8, 0.9, 0.95, 0.99)
 
 
 class Review:
-    """A run's answers on its held-out images, under `decoder` or else its recipe's.
+    """A run's answers on its held-out images, decoded by `method` or else by its recipe's.
 
     Attributes:
         truth, predicted: `(n, depth)` class ids.
-        confidence: `(n, depth)` probabilities of the predicted slots.
-        reach: `(n, depth)` thresholds up to which each level is still answered.
     """
 
-    def __init__(self, run: Run, decoder: str | None = None) -> None:
+    def __init__(self, run: runs.Run, method: str | None = None) -> None:
         if run.held_out is None:
             raise InputError("This run has no held-out images. Train with a test or validation split.")
-        self.taxonomy, self.calibration = run.taxonomy, run.calibration
-        self.decoder = decoder or run.settings["recipe"]["decoder"]
-        require_known("decoding method", self.decoder, METHODS)
+        self.taxonomy = run.taxonomy
+        self.calibration = run.calibration
+        self.flat = _is_flat(run)
+        self.method = method or run.settings["recipe"]["decoder"]
         self.truth = run.held_out.labels
-        self.levels = checked_scores(self.taxonomy, run.held_out.scores)
-        blocks = []
-        for block in row_blocks(self.taxonomy, self.levels):
-            paths = PathScores(self.taxonomy, block, self.calibration and self.calibration.level_scales)
-            slots = paths.choose(self.decoder)
-            blocks.append((slots, np.stack(paths.confidences(slots), axis=1), paths.reach(slots)))
-        self.slots, self.confidence, self.reach = map(np.concatenate, zip(*blocks, strict=True))
-        self.predicted = self.taxonomy.to_ids(self.slots)
+        self.scores = run.held_out.scores
+        self.answers = build_decoder(self, self.method).answer_all(self.scores)
+        self.predicted = self.taxonomy.to_ids(self.answers.slots)
 
     @cached_property
     def metrics(self) -> dict[str, float]:
         return metrics.score(self.taxonomy, self.truth, self.predicted)
 
-    def flat_metrics(self) -> dict[str, float]:
-        """The metrics of the finest level's argmax with its ancestors."""
-        first_leaves = np.unique(self.taxonomy.leaf_slots[:, -1], return_index=True)[1]
-        return metrics.score(self.taxonomy, self.truth, first_leaves[self.levels[-1].argmax(axis=1)])
+    def score_flat_reading(self) -> dict[str, float]:
+        """Scores the finest level's argmax with its ancestors."""
+        _, leaf_of_slot = np.unique(self.taxonomy.leaf_slots[:, -1], return_index=True)
+        best_slots = self.scores[self.taxonomy.level_names[-1]].argmax(axis=1)
+        return metrics.score(self.taxonomy, self.truth, leaf_of_slot[best_slots])
 
-    def leaf_outcomes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Per image labelled to a leaf: the predicted leaf's confidence, and whether it is right."""
-        leaves = self.taxonomy.to_slots(self.truth)[:, -1]
-        return self.confidence[leaves >= 0, -1], (self.slots[:, -1] == leaves)[leaves >= 0]
-
-    def backing_off(self) -> list[dict[str, float]]:
-        """The outcome of asking for each of the usual precisions that the calibration can give."""
+    def score_backing_off(self) -> list[dict[str, float]]:
+        """Scores the answers at each of the usual precisions that the calibration can give."""
         rows = []
         for precision in PRECISIONS:
             if self.calibration is not None and precision <= self.calibration.precisions[-1]:
-                answers = np.where(self.reach >= self.calibration.threshold(precision), self.predicted, -1)
-                unanswered = float(np.mean(answers[:, 0] < 0))
-                outcome = metrics.score(self.taxonomy, self.truth, answers)
+                slots = self.answers.back_off(self.calibration.threshold(precision))
+                unanswered = float(np.mean(slots[:, 0] < 0))
+                outcome = metrics.score(self.taxonomy, self.truth, self.taxonomy.to_ids(slots))
                 rows.append({"asked": precision, "unanswered": unanswered, **outcome})
         return rows
 
-    def worst_leaves(self, most: int) -> pd.DataFrame:
-        """Rows of `metrics.per_class` for the leaves with errors, lowest recall first."""
+    def find_worst_leaves(self, most: int) -> pd.DataFrame:
+        """Gives the rows of `metrics.per_class` for the leaves with errors, lowest recall first."""
         table = metrics.per_class(self.taxonomy, self.truth, self.predicted)
         leaves = {" > ".join(path) for path in self.taxonomy.leaves}
         table = table[table["path"].isin(leaves) & (table["right"] < table["images"])]
         return table.sort_values(["recall", "images"], ascending=[True, False]).head(most)
 
-    def confusions(self, most: int) -> pd.DataFrame:
-        """The commonest mistakes: truth, answer, images, and their share of that truth's images."""
-        wrong = self._mistakes
-        pairs = (
-            wrong.groupby(["truth", "answer"], sort=False)
-            .size()
-            .nlargest(most)
-            .rename("images")
-            .reset_index()
-        )
+    def count_confusions(self, most: int) -> pd.DataFrame:
+        """Gives the commonest mistakes: truth, answer, images, and their share of that truth's images."""
+        counts = self._mistakes.groupby(["truth", "answer"], sort=False).size()
+        pairs = counts.nlargest(most).reset_index(name="images")
         totals = self._true_paths.value_counts()[pairs["truth"]].to_numpy()
         return pairs.assign(share=pairs["images"] / totals)
 
-    def severest_mistakes(self, most: int) -> pd.DataFrame:
-        """truth, answer, severity and confidence by row number, the worst and then most confident first."""
+    def find_severest_mistakes(self, most: int) -> pd.DataFrame:
+        """Gives truth, answer, severity and confidence by row: the worst first, then the most confident."""
         return self._mistakes.sort_values(["severity", "confidence"], ascending=False).head(most)
 
     @cached_property
     def _true_paths(self) -> pd.Series:
-        return self._paths(self.truth)
+        return self._name_paths(self.truth)
 
     @cached_property
     def _mistakes(self) -> pd.DataFrame:
         _, wrong, severity = metrics.judge_answers(self.taxonomy, self.truth, self.predicted)
-        paths = {"truth": self._true_paths, "answer": self._paths(self.predicted)}
-        return pd.DataFrame({**paths, "severity": severity, "confidence": self.confidence[:, -1]})[wrong]
+        columns = {
+            "truth": self._true_paths,
+            "answer": self._name_paths(self.predicted),
+            "severity": severity,
+            "confidence": self.answers.confidence[:, -1],
+        }
+        return pd.DataFrame(columns)[wrong]
 
-    def _paths(self, ids: np.ndarray) -> pd.Series:
+    def _name_paths(self, ids: np.ndarray) -> pd.Series:
         rows = zip(*self.taxonomy.names(ids).values(), strict=True)
         return pd.Series([" > ".join(filter(None, names)) for names in rows])
+
+
+def _is_flat(run: runs.Run) -> bool:
+    """Whether the run's model is a flat one, found out without loading Keras."""
+    if "model" in vars(run):  # It is in memory already.
+        return run.model.flat
+    if run.folder and (run.folder / runs.MODEL).exists():
+        with runs.reading(run.folder / runs.MODEL) as path, zipfile.ZipFile(path) as archive:
+            return json.loads(archive.read("config.json"))["config"]["flat"]
+    # The model was not kept. A flat one never gives a coarser level's loss any weight.
+    coarser = [f"level_weight_{number}" for number in range(1, run.taxonomy.depth)]
+    return not run.history[coarser].any(axis=None)

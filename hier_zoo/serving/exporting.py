@@ -13,9 +13,9 @@ from typing import Any
 import keras
 import psutil
 
+from hier_zoo.calibration import build_decoder
 from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PARTIAL_PREFIX, PathLike
-from hier_zoo.inference.prediction import Decoder
 from hier_zoo.models import saving
 from hier_zoo.models.model import HierarchicalModel
 
@@ -30,7 +30,8 @@ def export(
 
     An earlier SavedModel at `path` is replaced once the new one is whole. Any other content is refused.
     """
-    target, decoder = Path(path).absolute(), Decoder(saving.as_model(model), method, precision)
+    target, model = Path(path).absolute(), saving.as_model(model)
+    decoder = build_decoder(model, method, precision)
     held = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
     if target.is_file() or (held and not {"saved_model.pb"} <= held <= SAVED_MODEL_ENTRIES):
         others = listed(sorted(held - SAVED_MODEL_ENTRIES or held) or [target.name], most=3)
@@ -46,9 +47,9 @@ def export(
             if keras.backend.backend() == "tensorflow":
                 from hier_zoo.serving.signatures import write_saved_model
 
-                write_saved_model(Decoder(_in_float32(decoder.model), method, precision), fresh)
+                write_saved_model(_in_float32(model), decoder, fresh)
             else:
-                _export_on_tensorflow(decoder, fresh)
+                _export_on_tensorflow(model, method, precision, fresh)
             if EXTRAS in held:
                 shutil.copytree(target / EXTRAS, fresh / EXTRAS)
             if target.exists():
@@ -84,13 +85,15 @@ def _in_float32(model: HierarchicalModel) -> HierarchicalModel:
     return copy
 
 
-def _export_on_tensorflow(decoder: Decoder, folder: Path) -> None:
+def _export_on_tensorflow(
+    model: HierarchicalModel, method: str, precision: float | None, folder: Path
+) -> None:
     """In a second process, which gives plain TensorFlow ops. JAX's own export is tied to a platform."""
     source = folder.with_suffix(".keras")
-    decoder.model.save(source)
+    model.save(source)
     command = [sys.executable, "-m", "hier_zoo", "export", str(source), "--out", str(folder)]
-    command += ["--method", decoder.method]
-    command += [] if decoder.precision is None else ["--precision", str(decoder.precision)]
+    command += ["--method", method]
+    command += [] if precision is None else ["--precision", str(precision)]
     environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if result.returncode:

@@ -9,14 +9,14 @@ import keras
 import tensorflow as tf
 
 from hier_zoo._runtime.batches import never_alone
-from hier_zoo.inference.prediction import Decoder
+from hier_zoo.decoding import Decoder
 from hier_zoo.serving.image_files import read_image
 
 WHOLE, BRIEF = ("name", "probabilities"), ("name", "confidence", "id")
 
 
-def write_saved_model(decoder: Decoder, folder: Path) -> None:
-    model, taxonomy = decoder.model, decoder.model.taxonomy
+def write_saved_model(model: keras.Model, decoder: Decoder, folder: Path) -> None:
+    taxonomy = decoder.taxonomy
     network = keras.Model(model.input, {level: model.output[level] for level in taxonomy.level_names})
     shape = tuple(model.input_shape[1:])
 

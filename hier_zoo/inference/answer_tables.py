@@ -1,0 +1,89 @@
+"""The table of answers that `predict` gives, and the files that hold one. Nothing here imports Keras."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hier_zoo.decoding import Decoder
+from hier_zoo.errors import InputError
+from hier_zoo.taxonomy import Taxonomy
+
+
+def tabulate_answers(decoder: Decoder, scores: Any, top_k: int | None) -> pd.DataFrame:
+    """Gives a row per image, or `top_k` rows, indexed by the image's position."""
+    taxonomy = decoder.taxonomy
+    slots, probabilities = decoder(scores)
+    positions = np.arange(len(slots))
+    columns: dict[str, Any] = {}
+    if top_k is None:
+        ids = taxonomy.to_ids(slots)
+    else:
+        ranked, _ = decoder.rank_paths(scores, top_k)
+        image_count, path_count, depth = ranked.shape
+        ids = ranked.reshape(-1, depth)
+        positions = positions.repeat(path_count)
+        columns[_name_column("rank", taxonomy)] = np.tile(np.arange(1, path_count + 1), image_count)
+    for chosen, (level, names) in zip(ids.T, taxonomy.names(ids).items(), strict=True):
+        columns[level] = names
+        columns[f"{level}_confidence"] = np.where(chosen < 0, np.nan, probabilities[level][positions, chosen])
+    return pd.DataFrame(columns, index=positions)
+
+
+def add_files(answers: pd.DataFrame, files: list[str], errors: list[str], taxonomy: Taxonomy) -> pd.DataFrame:
+    """Adds a first column of files and a last one of errors. A file with an error gets one empty row."""
+    file_column = _name_column("file", taxonomy)
+    error_column = _name_column("error", taxonomy)
+    sources = pd.DataFrame({file_column: files, error_column: errors})
+    was_read = np.array([not error for error in errors])
+    table = sources.join(answers[was_read[answers.index]])
+    table = table.fillna(dict.fromkeys(taxonomy.level_names, ""))
+    return table[[file_column, *answers.columns, error_column]]
+
+
+def check_answer_file(path: Path) -> None:
+    """Raises unless answers may be written to `path`.
+
+    Earlier answers may be replaced, but not labels, nor answers with columns or sheets added.
+    """
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt", ".xlsx"):
+        raise InputError(f"--out must end in .csv, .tsv or .xlsx, not be {str(path)!r}.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out the name of a file.")
+    if path.is_file() and path.stat().st_size and not _are_answer_headings(_read_headings(path)):
+        raise InputError(
+            f"{path} holds something other than earlier answers. Delete it, or choose another --out."
+        )
+
+
+def _name_column(name: str, taxonomy: Taxonomy) -> str:
+    """Adds underscores to `name` until no level has it."""
+    while name in taxonomy.level_names:
+        name += "_"
+    return name
+
+
+def _read_headings(path: Path) -> list[str]:
+    """Reads the headings of a file as we write it. Any other file has none."""
+    suffix = path.suffix.lower()
+    try:
+        if suffix == ".xlsx":
+            [sheet] = pd.read_excel(path, sheet_name=None, nrows=0, engine="openpyxl").values()
+        else:
+            sheet = pd.read_csv(path, sep="\t" if suffix == ".tsv" else ",", nrows=0, encoding="utf-8-sig")
+    except Exception:  # Each reader has errors of its own, and all mean that the file is not ours.
+        return []
+    return [str(heading) for heading in sheet]
+
+
+def _are_answer_headings(headings: list[str]) -> bool:
+    """Whether these are file, perhaps rank, a name and a confidence for each level, and error."""
+    others: list[str] = []
+    for heading in headings:
+        if heading.endswith("_confidence") and others:
+            others.pop()  # The level's own column.
+        else:
+            others.append(heading.rstrip("_"))
+    has_levels = len(others) < len(headings)
+    return has_levels and others in (["file", "error"], ["file", "rank", "error"])
