@@ -72,7 +72,9 @@ def _block(tokens: keras.KerasTensor, unused: Tensors, key: str) -> keras.KerasT
     attention = layers.MultiHeadAttention(
         tokens.shape[-1] // HEAD_SIZE, HEAD_SIZE, name=_name(f"{key}.attention")
     )
-    attended = attention(normed, normed)
+    # Asking for the scores rules out cuDNN's flash attention, which refuses an odd number of tokens.
+    # The layer's own flash_attention=False does not, and is not saved.
+    attended, _ = attention(normed, normed, return_attention_scores=True)
     values: list[np.ndarray] = []
     for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
         kernel, bias = _parameters(unused, f"{key}.attention.{part}")
