@@ -96,7 +96,7 @@ def assignments(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
 taxonomy_options = options(
     click.option("--levels", callback=comma_separated, help="The level columns, coarsest first: a,b,c."),
     click.option("--on-conflict", help="For a name under two parents: majority, separate, several_parents."),
-    click.option("--form", help="The taxonomy file's form: columns, paths, edges or json."),
+    click.option("--form", help="The taxonomy file's form: columns, outline, paths, edges or json."),
     click.option("--sheet", help="The sheet of a workbook."),
 )
 data_options = options(
@@ -242,14 +242,18 @@ def export(run: str, out: str, **decoding: Any) -> None:
 @click.option("--all", "whole", is_flag=True, help="Print the whole tree, however large.")
 def taxonomy(file: str, whole: bool, **reading: Any) -> None:
     """Show how a taxonomy file is understood, or a built-in taxonomy."""
-    from hier_zoo.taxonomy import readers, tree
+    from hier_zoo.taxonomy.description import describe_reading
+    from hier_zoo.taxonomy.readers import read_file
+    from hier_zoo.taxonomy.readers.reading import Reading
+    from hier_zoo.taxonomy.tree import BUILTIN
 
-    if file in tree.BUILTIN and not Path(file).is_file():
+    if file in BUILTIN and not Path(file).is_file():
         found = hier_zoo.Taxonomy.builtin(file)
     else:
-        understood = readers.read_file(file, **given(reading))
-        click.echo(readers.describe(understood) + "\n")
-        found = understood.taxonomy
+        understood = Reading(reading["levels"], reading["on_conflict"] or "error", reading["form"])
+        read_file(file, reading["sheet"], understood)
+        found = hier_zoo.Taxonomy.from_reading(understood)
+        click.echo(describe_reading(understood, found) + "\n")
     click.echo(found.show(None) if whole else found.show())
 
 

@@ -1,8 +1,14 @@
+import re
+from functools import partial
+from pathlib import Path
+
 import pytest
+from advice import follow_refusal
 from photo_files import labels_by_file, write_photo
 
 from hier_zoo import InputError, Taxonomy, load_dataset
 
+TABLES = Path(__file__).parent / "tables"
 PATHS = [("bird", "robin"), ("bird", "wren"), ("fish", "cod"), ("fish", "a/b")]
 TREE = Taxonomy.from_paths(PATHS, ["group", "species"])
 ROWS = [{"n": n, "group": PATHS[n % 4][0], "species": PATHS[n % 4][1], "site": n // 4} for n in range(20)]
@@ -135,3 +141,86 @@ def test_namesakes_are_settled_by_the_image_folder(load, tmp_path):
 def test_problems_name_their_cause(load, header, line, extra, options, message):
     with pytest.raises(InputError, match=message):
         load(header, line, extra, taxonomy=TREE, **options)
+
+
+def read_labels(folder, text, **options):
+    """Loads a table whose photos are p0.jpg, p1.jpg and so on, and returns their labels in that order."""
+    (folder / "table.txt").write_text(text.replace(" // ", "\n"))
+    files = re.findall(r"(?:img/)?p\d+\.jpg", text)
+    for file in files:
+        write_photo(folder / file)
+    found = labels_by_file(load_dataset(folder / "table.txt", test=0, **options), folder)
+    return [found[file][1] for file in files]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("levels", [None, slice(0, 3), slice(0, 3, 2)])
+def test_a_photo_identified_to_its_genus_stops_there(tmp_path, levels):
+    file = TABLES / "inaturalist_genus_only.csv"
+    columns = ["taxon_family_name", "taxon_genus_name", "scientific_name"]
+    taxonomy = Taxonomy.from_file(file, levels=columns[levels]) if levels else None
+    options = {"label_column": "scientific_name"} if taxonomy and taxonomy.depth == 2 else {}
+    labels = read_labels(tmp_path, file.read_text(), taxonomy=taxonomy, **options)
+    genus = "Melittidae" if options else "Melittidae > Melitto"
+    assert labels[5:9] == [f"{genus} > Melitto nigra", genus, genus, genus]
+
+
+def test_a_blank_class_is_not_filled_from_the_photo_above(tmp_path):
+    read = partial(read_labels, tmp_path, (TABLES / "fishes_without_class.csv").read_text())
+    assert follow_refusal(read, "'class' is empty in 9 rows")[6] == "Squamiformes > Squamidae > Squama lata"
+
+
+def test_blanks_repeat_the_photo_above_only_on_request(tmp_path):
+    text = "file,group,kind // p0.jpg,a,x // p1.jpg,,y // p2.jpg,b,z // p3.jpg,,w"
+    with pytest.raises(InputError, match="form='outline'"):
+        read_labels(tmp_path, text)
+    assert read_labels(tmp_path, text, form="outline") == ["a > x", "a > y", "b > z", "b > w"]
+
+
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("img/p0.jpg 0 // img/p1.jpg 1 // img/p2.jpg 0", ["0", "1", "0"]),
+        ("image label // p0.jpg red fox // p1.jpg  owl", ["red fox", "owl"]),
+        ("p0.jpg 3 0 // p1.jpg 4 0 // p2.jpg 5 1", ["0 > 3", "0 > 4", "1 > 5"]),
+        ("file,label,site // p0.jpg,0,x // p1.jpg,1,x // p2.jpg,1,y // p3.jpg,0,y", ["0", "1", "1", "0"]),
+        ("file,label,label_name // p0.jpg,0,cat // p1.jpg,1,dog", ["cat", "dog"]),
+        (
+            "file,group,kind,product // p0.jpg,a,x,P // p1.jpg,a,x,P // p2.jpg,a,x,Q // p3.jpg,a,x,Q",
+            ["a > x"] * 4,
+        ),
+    ],
+)
+def test_label_columns_without_a_taxonomy(tmp_path, text, labels):
+    assert read_labels(tmp_path, text) == labels
+
+
+def test_an_unfamiliar_column_is_not_made_a_level(tmp_path):
+    text = "file,label,weather // p0.jpg,a,sun // p1.jpg,a,rain // p2.jpg,b,sun // p3.jpg,b,rain"
+    assert follow_refusal(partial(read_labels, tmp_path, text), "not clear") == ["a", "a", "b", "b"]
+
+
+@pytest.mark.parametrize("header", ["group,name", "coarse,fine", "group,species", "group,Tier"])
+def test_leaves_that_are_spelled_otherwise_are_named(tmp_path, header):
+    text = f"file,{header},site // p0.jpg,bird,robins,x // p1.jpg,bird,wrens,x // p2.jpg,fish,cod,y"
+    read = partial(read_labels, tmp_path, text, taxonomy=TREE)
+    assert follow_refusal(read, "(?s)row 2: 'robins'.*'robin'.*row 3: 'wrens'") == ["bird", "bird", "fish"]
+    corrected = text.replace("ns,", "n,")
+    assert read_labels(tmp_path, corrected, taxonomy=TREE) == ["bird > robin", "bird > wren", "fish > cod"]
+
+
+def test_a_prediction_does_not_stand_in_for_misspelled_labels(tmp_path):
+    with pytest.raises(InputError, match="'robins' is not in the taxonomy"):
+        read_labels(tmp_path, "file,label,predicted // p0.jpg,robins,cod // p1.jpg,wrens,cod", taxonomy=TREE)
+
+
+def test_rival_label_columns_are_settled_as_advised(tmp_path):
+    read = partial(read_labels, tmp_path, "file,ann,bob // p0.jpg,wren,cod // p1.jpg,cod,cod", taxonomy=TREE)
+    assert follow_refusal(read, "could hold the label") == ["bird > wren", "fish > cod"]
+
+
+@pytest.mark.parametrize("label", ["1.5 mm", "1/5 mm", "1_5 mm"])
+def test_numbers_are_not_run_together(tmp_path, label):
+    sizes = Taxonomy.from_paths([("bolt", "15 mm"), ("bolt", "20 mm")])
+    with pytest.raises(InputError, match="is not in the taxonomy"):
+        read_labels(tmp_path, f"file,label // p0.jpg,{label}", taxonomy=sizes)

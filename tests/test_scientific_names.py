@@ -53,7 +53,7 @@ def test_a_genus_with_one_species_keeps_it(tmp_path):
     assert Taxonomy.from_file(sheet(tmp_path, "Family;Genus;Scientific name", rows)).leaves == rows
 
 
-def test_section_headings_and_a_dated_footnote_are_no_classes(tmp_path):
+def test_section_headings_are_refused_until_deleted(tmp_path):
     rows = [path[1:] for path in PATHS]
     cluttered = [
         ("MAMMALS", ""),
@@ -63,7 +63,10 @@ def test_section_headings_and_a_dated_footnote_are_no_classes(tmp_path):
         ("", ""),
         ("Names follow GBIF 2025", ""),
     ]
-    assert Taxonomy.from_file(sheet(tmp_path, "Family;Species", cluttered)).leaves == rows
+    with pytest.raises(InputError, match=r"2 rows \(2, 6\), such as MAMMALS.*Delete the headings"):
+        Taxonomy.from_file(sheet(tmp_path, "Family;Species", cluttered))
+    deleted = [row for row in cluttered if not row[0].isupper()]
+    assert Taxonomy.from_file(sheet(tmp_path, "Family;Species", deleted)).leaves == rows
 
 
 @pytest.mark.parametrize("on_conflict", ["error", "majority"])

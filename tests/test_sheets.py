@@ -150,3 +150,17 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, suffix):
     with pytest.raises(KeyboardInterrupt):
         write_sheet(file, frames())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        *(("cp1252", [name]) for name in ("Crème brûlée", "Jalapeño", "Crème", "Café", "Müsli", "Açaí")),
+        ("cp1250", ["Żubr", "Jeleń szlachetny", "Łoś"]),
+        ("cp1251", ["Лисица", "Волк", "Медведь"]),
+        ("cp932", ["きつね", "たぬき", "ニホンザル"]),
+    ],
+)
+def test_short_sheets_in_windows_code_pages(tmp_path, encoding, names):
+    text = "group,name\nfood,bread\n" + "".join(f"food,{name}\n" for name in names)
+    assert read(tmp_path, text.encode(encoding))["name"].tolist() == ["bread", *names]

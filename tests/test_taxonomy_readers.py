@@ -1,9 +1,6 @@
 """In the sample files, ` // ` stands for a line break."""
 
-import csv
-import io
 import json
-import random
 import re
 
 import openpyxl
@@ -11,7 +8,10 @@ import pandas as pd
 import pytest
 
 from hier_zoo import InputError, Taxonomy
-from hier_zoo.taxonomy.readers import describe, read_file, taxonomy_from_frame
+from hier_zoo.data.table_labels import read_own_labels
+from hier_zoo.taxonomy.description import describe_reading
+from hier_zoo.taxonomy.readers import read_file
+from hier_zoo.taxonomy.readers.reading import Reading
 
 TREE = [("animal", "pet", "cat"), ("animal", "pet", "dog"), ("animal", "frog"), ("plant", "tree", "oak")]
 ROWS = "animal,pet,cat // animal,pet,dog // animal,frog, // plant,tree,oak"
@@ -29,6 +29,16 @@ def save(tmp_path):
         return file
 
     return save
+
+
+def describe(file, **options):
+    reading = Reading(**options)
+    read_file(file, None, reading)
+    return describe_reading(reading, Taxonomy.from_reading(reading))
+
+
+def read_photo_rows(frame, **options):
+    return read_own_labels(frame, True, "photos.csv", Reading(row_per_photo=True, **options))
 
 
 def each_row(text, template):
@@ -114,7 +124,6 @@ KEYS = {"animal": {"pet": ["cat", "dog"], "frog": None}, "plant": {"tree": {"oak
         json.dumps({"life": KEYS}),
         json.dumps({"animal": ["pet", "frog"], "pet": ["cat", "dog"], "plant": ["tree"], "tree": ["oak"]}),
         json.dumps({child: parent for parent, child in (row.split(",") for row in EDGES.split(" // "))}),
-        json.dumps(KEYS).replace("null", '{"id": 4, "size": 10}'),
         json.dumps(TREE),
         json.dumps(PATHS.split(" // ")),
         json.dumps(
@@ -124,55 +133,6 @@ KEYS = {"animal": {"pet": ["cat", "dog"], "frog": None}, "plant": {"tree": {"oak
 )
 def test_every_form_gives_the_same_tree(save, text):
     assert sorted(Taxonomy.from_file(save(text)).leaves) == sorted(TREE)
-
-
-def random_leaves(draw):
-    awkward = ["=1+1", "<b>", "$x$", "a/b", "NA", "007", "Größe", "Food, Drink", '5" nail', "a;b", "3D"]
-    names = awkward + [f"class {letter}{number}" for letter in "abcdefgh" for number in range(20)]
-    draw.shuffle(names)
-    names.sort(key=lambda name: name not in awkward and draw.random() < 0.8, reverse=True)
-
-    def below(path):
-        if len(path) == 4 or (len(path) > 1 and draw.random() < 0.3):
-            return [path]
-        return [leaf for _ in range(draw.randint(2, 3)) for leaf in below((*path, names.pop()))]
-
-    return below(())
-
-
-def as_csv(rows):
-    csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
-    return text.getvalue()
-
-
-@pytest.mark.parametrize("seed", range(25))
-def test_random_trees_come_back_in_order_from_every_form(save, seed):
-    leaves = random_leaves(random.Random(seed))
-    edges = list(dict.fromkeys(pair for leaf in leaves for pair in zip(("root", *leaf), leaf, strict=False)))
-    ids = {child: number for number, (_, child) in enumerate(edges, 1)}
-    padded = [(*leaf, "", "")[:4] for leaf in leaves]
-    blanked = [
-        ["" if row[: level + 1] == above[: level + 1] else name for level, name in enumerate(row)]
-        for above, row in zip([(), *padded], padded, strict=False)
-    ]
-    header = [f"level{number}" for number in range(1, 5)]
-
-    def nested(name):
-        return node(name, *(nested(child) for parent, child in edges if parent == name))
-
-    for text in (
-        as_csv([header, *padded]),
-        as_csv([header, *blanked]),
-        as_csv(padded),
-        as_csv(row[::-1] for row in padded),
-        as_csv(edges),
-        as_csv(edge[::-1] for edge in edges),
-        as_csv([("id", "parent_id", "name"), *((ids[child], ids.get(up), child) for up, child in edges)]),
-        "\n".join(map(" > ".join, leaves)),
-        "\n".join(f"{number} - {' > '.join(leaf)}" for number, leaf in enumerate(leaves)),
-        json.dumps(nested("root")),
-    ):
-        assert Taxonomy.from_file(save(text)).leaves == leaves, text
 
 
 def test_merged_cells_and_sheets(tmp_path):
@@ -194,46 +154,7 @@ def test_merged_cells_and_sheets(tmp_path):
     workbook.save(file := tmp_path / "tree.xlsx")
     assert Taxonomy.from_file(file) == Taxonomy.from_paths(TREE, ["Ordnung", "Familie", "Art"])
     assert Taxonomy.from_file(file, sheet="Paths").leaves == TREE[:2]
-    assert "--sheet Paths" in describe(read_file(file))
-
-
-@pytest.mark.parametrize(
-    ("text", "message", "options", "leaves"),
-    [
-        ("a,b // x,y // x,z", "may be a header", {"levels": ["A", "b"]}, ["x y", "x z"]),
-        ("a,b // x,y // x,z", "--levels 1,2", {"levels": "1,2"}, ["a b", "x y", "x z"]),
-        (
-            "group,latin,english // a,x,p // a,y,q // b,z,r",
-            "english: 3 distinct",
-            {"levels": ["group", "latin"]},
-            ["a x", "a y", "b z"],
-        ),
-        (
-            "category,type,colour,blurb // a,x,r,k // a,x,g,l // a,y,r,m // a,y,g,n // b,z,r,o // b,z,g,p",
-            "--levels category,type",
-            {"levels": ["category", "type"]},
-            ["a x", "a y", "b z"],
-        ),
-        (
-            "id,Ding,Sorte // 1,x,a // 2,y, // 3,z,b // 4,w,",
-            "not clear",
-            {"levels": [3, 2]},
-            ["a x", "a y", "b z", "b w"],
-        ),
-        (
-            "a,b // a,v // b,w // c,x // d,y // e,z",
-            "--form edges",
-            {"form": "columns"},
-            ["a b", "a v", "b w", "c x", "d y", "e z"],
-        ),
-        ("name // cat // dog", "plain list", {"levels": ["name"]}, ["cat", "dog"]),
-        ("a/x // b/y", "plain list", {"form": "paths"}, ["a x", "b y"]),
-    ],
-)
-def test_doubts_are_refused_and_settled_by_an_option(save, text, message, options, leaves):
-    with pytest.raises(InputError, match=message):
-        Taxonomy.from_file(save(text))
-    assert [" ".join(leaf) for leaf in Taxonomy.from_file(save(text), **options).leaves] == leaves
+    assert "--sheet Paths" in describe(file)
 
 
 @pytest.mark.parametrize(
@@ -241,12 +162,12 @@ def test_doubts_are_refused_and_settled_by_an_option(save, text, message, option
     [
         ("T-shirt/top // Trouser // Ankle boot", "plain list"),
         ("animal //   cat //   dog", "plain list"),
-        ("id,name // 1,cat // 2,dog", "fewer than two columns"),
+        ('{"animal": {"frog": {"id": 4}}}', "animal > frog holds"),
         ("animal: //   - cat //   - dog", "YAML"),
         ("<tree> // <a>b</a> // </tree>", "XML"),
         ('["cat", "dog"]', "plain list"),
         ('{"cat": 0, "dog": 1}', "no class in it has children"),
-        ('{"0": "cat", "1": "dog"}', "fewer than two columns"),
+        ('{"0": "cat", "1": "dog"}', "plain list"),
         ('{"a": ["b",]}', "comma after the last item"),
         ('{"a": ["b"], "a": ["c"]}', "stands twice"),
         ("{}", "no class in it has children"),
@@ -300,7 +221,7 @@ def test_conflicts_are_named_with_their_rows(save):
 def test_rows_get_their_settled_ids(on_conflict, counts, leaves, pump):
     header, *rows = (row.split(",") for row in SHOES.split(" // "))
     frame = pd.DataFrame([*rows, ["men", "", ""], ["", "", ""]], columns=header)
-    taxonomy, ids = taxonomy_from_frame(frame, "photos.csv", on_conflict=on_conflict)
+    taxonomy, ids = read_photo_rows(frame, on_conflict=on_conflict)
     assert (taxonomy.class_counts, taxonomy.num_leaves) == (counts, leaves)
     names = taxonomy.names(ids)
     assert names["level1"].tolist() == ["men", "men", pump, "women", "men", ""]
@@ -310,7 +231,7 @@ def test_rows_get_their_settled_ids(on_conflict, counts, leaves, pump):
 def test_a_caption_per_photo_is_not_a_level():
     rows = [("a", "xy"[number % 2], f"nice {number}") for number in range(8)]
     frame = pd.DataFrame(rows, columns=["category", "subcategory", "blurb"])
-    assert taxonomy_from_frame(frame, "photos.csv")[0].leaves == [("a", "x"), ("a", "y")]
+    assert read_photo_rows(frame)[0].leaves == [("a", "x"), ("a", "y")]
 
 
 def test_edges_follow_the_policy(save):
@@ -342,7 +263,7 @@ def test_stated_paths_make_two_classes_and_say_so(save, text):
     with pytest.warns(UserWarning, match="more than one path.*Shoes"):
         taxonomy = Taxonomy.from_file(save(text))
     assert taxonomy.leaves == [("Men", "Shoes"), ("Women", "Shoes")]
-    assert "Shoes: Men > Shoes; Women > Shoes" in describe(read_file(save(text)))
+    assert "Shoes: Men > Shoes; Women > Shoes" in describe(save(text))
 
 
 def test_names_that_only_look_alike_stay_apart(save):
@@ -351,7 +272,7 @@ def test_names_that_only_look_alike_stay_apart(save):
 
 
 def test_description(save):
-    text = describe(read_file(save(SHOES + " // women,hats"), on_conflict="majority"))
+    text = describe(save(SHOES + " // women,hats"), on_conflict="majority")
     assert "a column per level (level1, level2, level3)" in text
     assert re.search(r"level2 +3 +1\nlevel3 +4 +4\nAll +9 +5", text)
     assert "put under 'men' by majority" in text

@@ -113,7 +113,9 @@ def load_dataset(
     else:
         own_sheet, other_sheet = (sheet, None) if is_workbook(location) or not taxonomy else (None, sheet)
         tree = _read_taxonomy(taxonomy, levels=levels, on_conflict=on_conflict, form=form, sheet=other_sheet)
-        listing = list_table(location, path, tree, levels or None, on_conflict, own_sheet, **columns)
+        listing = list_table(
+            location, path, tree, levels or None, on_conflict, own_sheet, form=form, **columns
+        )
     shape = shape or photos.choose_shape(listing.files, largest_side)
     whole, parts = photos.read_photos(listing, location, shape, skip_unreadable)
     name = location.resolve().name if location.is_dir() else location.stem

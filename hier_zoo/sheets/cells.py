@@ -8,16 +8,16 @@ _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r])")
 
 
 def cell_text(value: object) -> str:
-    """A value as a spreadsheet shows it: 12, not 12.0."""
+    """Writes a value as a spreadsheet shows it: 12, not 12.0."""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else str(value)
 
 
-def guarded(value: Any) -> Any:
+def guard_formula(value: Any) -> Any:
     risky = isinstance(value, str) and _FORMULA.match(value) and not NUMBER.fullmatch(value)
     return f"'{value}" if risky else value
 
 
-def unguarded(cell: str) -> str:
-    return cell[1:] if guarded(cell[1:]) == cell else cell
+def unguard_formula(cell: str) -> str:
+    return cell[1:] if guard_formula(cell[1:]) == cell else cell

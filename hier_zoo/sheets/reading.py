@@ -10,39 +10,38 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import chardet
+import chardetng_py
 import pandas as pd
 import python_calamine
+import webencodings
 
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
-from hier_zoo.sheets.cells import cell_text, unguarded
+from hier_zoo.sheets.cells import cell_text, unguard_formula
 from hier_zoo.sheets.grid import ROWS_SAMPLED, Grid, Rows, check_cells
 
 MAX_FILE_BYTES = 256 * 2**20
 MAX_UNPACKED_BYTES = 2**30
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
-
-# Those that Excel and Notepad write.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1250", "cp1251", "gb18030", "cp932", "cp949")
 _SEPARATORS = "\t;,|"
 _PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
+_CONTROL_CODE = re.compile("[\0-\x08]")
 _DECORATION = re.compile(r"\s*+(?:#\s|```|\|?\s*+:?-{3,}:?\s*\|)")  # A comment, code fence or Markdown rule.
 
 
 def read_sheet(path: PathLike, sheet: str | None = None) -> pd.DataFrame:
-    """A CSV, TSV or workbook as stripped text, "" where empty, indexed by the row numbers the user sees."""
+    """Reads a CSV, TSV or workbook as text, "" where empty, indexed by the row numbers the user sees."""
     grid = read_grid(path, sheet)
     return grid.table(grid.header_row())
 
 
 def read_grid(path: PathLike, sheet: str | None = None) -> Grid:
     if is_workbook(path):
-        return _workbook_grid(Path(path), sheet)
+        return _read_workbook(Path(path), sheet)
     if sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheet {sheet!r}. Leave the sheet out.")
-    return text_grid(read_text(path), str(path))
+    return parse_grid(read_text(path), str(path))
 
 
 def is_workbook(path: PathLike) -> bool:
@@ -50,32 +49,32 @@ def is_workbook(path: PathLike) -> bool:
 
 
 def read_text(path: PathLike) -> str:
+    """Reads a text file in any encoding that a browser knows."""
     content = _read_bytes(Path(path))
-    encoding = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
-        raise InputError(f"{path} holds control codes, not plain text. Save it as CSV (UTF-8) or as .xlsx.")
+    advice = "Save it as CSV (UTF-8) or as .xlsx."
     try:
-        return content.decode(encoding)
+        text, _ = webencodings.decode(content, chardetng_py.detect(content, allow_utf8=True), errors="strict")
     except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is in no known text encoding. Save it as CSV (UTF-8) or as .xlsx."
-        ) from error
+        raise InputError(f"{path} is not plain text in a known encoding. {advice}") from error
+    if _CONTROL_CODE.search(text[:1000].rstrip(_PADDING)):
+        raise InputError(f"{path} holds control codes, not plain text. {advice}")
+    return text
 
 
-def text_lines(text: str) -> dict[int, str]:
-    """The lines that hold anything but a comment, stripped, by number."""
-    lines = enumerate(_undecorated(text), start=1)
+def split_lines(text: str) -> dict[int, str]:
+    """Returns the lines that hold anything but a comment, stripped, by number."""
+    lines = enumerate(_blank_decoration(text), start=1)
     return {number: stripped for number, line in lines if (stripped := line.strip(_PADDING))}
 
 
-def text_grid(text: str, source: str) -> Grid:
-    lines = list(_undecorated(text))
+def parse_grid(text: str, source: str) -> Grid:
+    lines = list(_blank_decoration(text))
     if lines and (stated := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE)):
         separator, lines[0] = stated[1], "\n"
     else:
         sample = list(islice(filter(str.strip, lines), ROWS_SAMPLED))
-        separator = max(_SEPARATORS, key=lambda candidate: _regularity(sample, candidate))
-    return Grid(source, _filled(_records(lines, separator, source), source), separator)
+        separator = max(_SEPARATORS, key=lambda candidate: _rate_separator(sample, candidate))
+    return Grid(source, _keep_filled(_parse_records(lines, separator, source), source), separator)
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -92,30 +91,31 @@ def _read_bytes(path: Path) -> bytes:
     return content
 
 
-def _undecorated(text: str) -> Iterator[str]:
+def _blank_decoration(text: str) -> Iterator[str]:
     quoted = False
     for line in io.StringIO(text, newline=None):
         # "# of photos" is a heading and "# 1" a cell.
         skipped = not quoted and _DECORATION.match(line) and not re.match(r"#\s*(?:of |\d*[,;\t|])", line)
-        quoted ^= not skipped and line.count('"') % 2 == 1
+        if not skipped and line.count('"') % 2:
+            quoted = not quoted
         yield "\n" if skipped else line
 
 
-def _regularity(sample: list[str], separator: str) -> tuple[int, int]:
-    """How many lines a separator splits, and how many of them into the same number of cells."""
+def _rate_separator(sample: list[str], separator: str) -> tuple[int, int]:
+    """Counts the lines that a separator splits, and those that it splits into equally many cells."""
     counts = Counter(re.sub(r'"[^"]*"', "", line).count(separator) for line in sample)
     del counts[0]
     return counts.total(), max(counts.values(), default=0)
 
 
-def _records(lines: list[str], separator: str, source: str) -> Iterator[tuple[int, list[str]]]:
+def _parse_records(lines: list[str], separator: str, source: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     done = 0
     try:
         for record in reader:
             if reader.line_num > done + 1:  # A cell with a line break, or a stray quote that swallows rows.
                 list(csv.reader(lines[done : reader.line_num], reader.dialect, strict=True))
-            yield done + 1, [unguarded(cell) if cell[:1] == "'" else cell for cell in record]
+            yield done + 1, [unguard_formula(cell) if cell[:1] == "'" else cell for cell in record]
             done = reader.line_num
     except csv.Error as error:
         raise InputError(
@@ -123,18 +123,20 @@ def _records(lines: list[str], separator: str, source: str) -> Iterator[tuple[in
         ) from error
 
 
-def _filled(records: Iterable[tuple[int, list[str]]], source: str) -> Rows:
+def _keep_filled(records: Iterable[tuple[int, list[str]]], source: str) -> Rows:
     rows, cells = {}, 0
     for number, record in records:
-        if any(record) and any(row := [cell.strip(_PADDING) for cell in record]):
+        row = [cell.strip(_PADDING) for cell in record]
+        if any(row):
             rows[number] = row
-            check_cells(source, cells := cells + len(row))
+            cells += len(row)
+            check_cells(source, cells)
     if not rows:
         raise InputError(f"{source} is empty.")
     return rows
 
 
-def _workbook_grid(path: Path, sheet: str | None) -> Grid:
+def _read_workbook(path: Path, sheet: str | None) -> Grid:
     content = io.BytesIO(_read_bytes(path))
     merges = path.suffix.lower() != ".ods"  # Calamine cannot read them there.
     try:
@@ -144,7 +146,7 @@ def _workbook_grid(path: Path, sheet: str | None) -> Grid:
                 raise InputError(f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 20:,} MB.")
         content.seek(0)
         workbook = python_calamine.CalamineWorkbook.from_filelike(content)
-        chosen = _chosen_sheet(workbook, sheet, merges)
+        chosen = _choose_sheet(workbook, sheet, merges)
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} cannot be read as a workbook ({error}). Save it again as .xlsx.") from error
     others = tuple(name for name in workbook.sheet_names if name != chosen.name)
@@ -156,11 +158,11 @@ def _workbook_grid(path: Path, sheet: str | None) -> Grid:
         for row in values[top + 1 : bottom + 1]:
             row[left : left + 1] = values[top][left : left + 1]
     records = ((number, list(map(cell_text, row))) for number, row in enumerate(values, start=1) if row)
-    return Grid(source, _filled(records, source), other_sheets=others)
+    return Grid(source, _keep_filled(records, source), other_sheets=others)
 
 
-def _chosen_sheet(workbook: python_calamine.CalamineWorkbook, name: str | None, merges: bool) -> Any:
-    """The sheet named, or else the first visible one that is more than a few lines of notes."""
+def _choose_sheet(workbook: python_calamine.CalamineWorkbook, name: str | None, merges: bool) -> Any:
+    """Loads the sheet named, or else the first visible one that is more than a few lines of notes."""
     if name is not None:
         name = {known.casefold(): known for known in workbook.sheet_names}.get(str(name).casefold(), name)
         require_known("sheet", name, workbook.sheet_names)
@@ -168,7 +170,8 @@ def _chosen_sheet(workbook: python_calamine.CalamineWorkbook, name: str | None, 
     sheets = []
     for about in workbook.sheets_metadata:
         if about.visible == python_calamine.SheetVisibleEnum.Visible:
-            sheets.append(sheet := workbook.get_sheet_by_name(about.name, load_merged_cells=merges))
+            sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=merges)
+            sheets.append(sheet)
             if sheet.width > 1 and sheet.height > 1:
                 return sheet
     first = sheets or [workbook.get_sheet_by_name(workbook.sheet_names[0], load_merged_cells=merges)]

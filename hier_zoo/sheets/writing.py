@@ -11,7 +11,7 @@ import pandas as pd
 
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike, replacing
-from hier_zoo.sheets.cells import guarded
+from hier_zoo.sheets.cells import guard_formula
 from hier_zoo.sheets.reading import is_workbook
 
 EXCEL_ROWS = 1_048_576
@@ -27,15 +27,15 @@ def write_sheet(path: PathLike, frames: Iterable[pd.DataFrame]) -> None:
         raise InputError(f"Cannot write {path}. Use a name that ends in .xlsx, .csv or .tsv.")
     with replacing(path) as scratch:
         if suffix == ".xlsx":
-            _write_workbook(scratch, _rows_of(frames))
+            _write_workbook(scratch, _iterate_rows(frames))
             return
         # Excel reads UTF-8 only after a byte-order mark.
         with scratch.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
             writer = csv.writer(file, delimiter="\t" if suffix == ".tsv" else ",")
-            writer.writerows(map(guarded, row) for row in _rows_of(frames))
+            writer.writerows(map(guard_formula, row) for row in _iterate_rows(frames))
 
 
-def _rows_of(frames: Iterable[pd.DataFrame]) -> Iterator[Iterable[Any]]:
+def _iterate_rows(frames: Iterable[pd.DataFrame]) -> Iterator[Iterable[Any]]:
     for position, frame in enumerate(frames):
         if position == 0:
             yield list(frame.columns)

@@ -1,9 +1,7 @@
 """Turning labels, in any of the forms users hold them, into class ids."""
 
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import dropwhile
 from typing import Any
 
@@ -11,16 +9,9 @@ import numpy as np
 import pandas as pd
 
 from hier_zoo.errors import InputError, listed, nearest
+from hier_zoo.taxonomy.names import NamePath, fold_name, join_path
 
-NamePath = tuple[str, ...]
 IdPath = tuple[int, ...]
-PATH_SEPARATOR = " > "
-
-
-@lru_cache(maxsize=1 << 16)
-def loose(name: str) -> str:
-    """The form in which names are compared when they do not match exactly."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 class LabelIndex:
@@ -33,7 +24,7 @@ class LabelIndex:
         self.depth = len(level_names)
 
     def encode(self, labels: Any, paths_only: bool) -> np.ndarray:
-        columns = self._columns(labels)
+        columns = self._split_columns(labels)
         if any(column.dtype.kind in "OUST" for column in columns):
             return self._encode_names(columns, paths_only)
         columns = [np.asarray(column) for column in columns]
@@ -56,12 +47,12 @@ class LabelIndex:
             self._check_edges(ids)
         return ids
 
-    def _columns(self, labels: Any) -> list[Any]:
-        """One column of labels, or one per level. Pandas columns stay as they are, for speed."""
+    def _split_columns(self, labels: Any) -> list[Any]:
+        """Returns one column of labels, or one per level. Pandas columns stay as they are, for speed."""
         if isinstance(labels, Mapping | pd.DataFrame):
             if missing := [name for name in self.level_names if name not in labels]:
                 raise InputError(f"The labels lack the levels {missing}; they have {list(labels)}.")
-            by_level = [self._columns(labels[name]) for name in self.level_names]
+            by_level = [self._split_columns(labels[name]) for name in self.level_names]
             if any(len(level) != 1 or len(level[0]) != len(by_level[0][0]) for level in by_level):
                 raise InputError("Labels by level need one class id or name per image at every level.")
             return [level[0] for level in by_level]
@@ -69,14 +60,14 @@ class LabelIndex:
             return [labels.array]
         if isinstance(labels, list | tuple) and labels:
             if isinstance(labels[0], list | tuple):
-                return _transposed(labels)
+                return _transpose_rows(labels)
             if isinstance(labels[0], str):
                 return [np.array(labels, dtype=object)]
         table = np.asarray(labels)
         if table.ndim not in (1, 2) or table.shape[1:] == (0,):
             raise InputError(f"Labels must hold one entry or one row per image, not shape {table.shape}.")
         if table.ndim == 1 and len(table) and isinstance(table[0], list | tuple):
-            return _transposed(table.tolist())
+            return _transpose_rows(table.tolist())
         return [table] if table.ndim == 1 else list(table.T)
 
     def _check_edges(self, ids: np.ndarray) -> None:
@@ -99,7 +90,7 @@ class LabelIndex:
         spelled = []
         for column in columns:
             column_codes, values = pd.factorize(column)
-            spelled.append((column_codes, np.array([*map(_text, values), ""], dtype=object)))
+            spelled.append((column_codes, np.array([*map(_decode_label, values), ""], dtype=object)))
             codes = pd.factorize(codes * (len(values) + 1) + column_codes + 1)[0]
         # Codes count up in order of first appearance.
         first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
@@ -130,7 +121,7 @@ class LabelIndex:
                 nodes[path[:length]] = tuple(ids[:length])
         by_name: dict[str, dict[NamePath, IdPath]] = {}
         for path, node_ids in nodes.items():
-            by_name.setdefault(loose(path[-1]), {})[path] = node_ids
+            by_name.setdefault(fold_name(path[-1]), {})[path] = node_ids
         return by_name
 
     @cached_property
@@ -142,25 +133,25 @@ class LabelIndex:
                 found.setdefault((len(path), path[-1]), set()).add(ids[-1])
         return {key: min(ids) for key, ids in found.items() if len(ids) == 1}
 
-    def _ending_with(self, names: NamePath, length: int | None = None) -> dict[NamePath, IdPath]:
-        """The nodes whose path ends with `names`: the exact matches, or else the loose ones."""
-        folded = tuple(map(loose, names))
+    def _find_endings(self, names: NamePath, length: int | None = None) -> dict[NamePath, IdPath]:
+        """Finds the nodes whose path ends with `names`: exactly, or else once folded."""
+        folded = tuple(map(fold_name, names))
         matches = {
             path: ids
             for path, ids in self._nodes_by_name.get(folded[-1], {}).items()
-            if length in (None, len(path)) and tuple(map(loose, path[-len(names) :])) == folded
+            if length in (None, len(path)) and tuple(map(fold_name, path[-len(names) :])) == folded
         }
         return {path: ids for path, ids in matches.items() if path[-len(names) :] == names} or matches
 
     def find(self, label: str, hint: bool = True) -> IdPath:
-        """The class ids down to the node that a name, or the end of a path such as `a > b`, picks."""
+        """Returns the class ids of the node that a name, or the end of a path such as `a > b`, picks."""
         if not label:
             return ()
         names = tuple(name.strip() for name in label.split(">"))
-        for matches in (self._ending_with((label,)), self._ending_with(names, len(names))):
+        for matches in (self._find_endings((label,)), self._find_endings(names, len(names))):
             if matches:
-                return self._single(label, matches, hint)
-        return self._single(label, self._ending_with(names), hint)
+                return self._pick_one(label, matches, hint)
+        return self._pick_one(label, self._find_endings(names), hint)
 
     def _find_text(self, label: str, paths_only: bool, hint: bool) -> IdPath:
         try:
@@ -177,22 +168,22 @@ class LabelIndex:
             return ()
         if paths_only:
             known = tuple(dropwhile(lambda name: not name, names))
-            return self._single(PATH_SEPARATOR.join(known), self._ending_with(known, len(names)), hint)
+            return self._pick_one(join_path(known), self._find_endings(known, len(names)), hint)
         ids = []
         for length, name in enumerate(names, start=1):
             if (length, name) in self._unique_names:
                 ids.append(self._unique_names[length, name])
                 continue
             # A predicted name need not lie under the name above it, which then only breaks ties.
-            candidates = (self._ending_with(names[start:length], length) for start in range(length))
-            ids.append(self._single(name, next(filter(None, candidates), {}), hint)[-1] if name else -1)
+            candidates = (self._find_endings(names[start:length], length) for start in range(length))
+            ids.append(self._pick_one(name, next(filter(None, candidates), {}), hint)[-1] if name else -1)
         return tuple(ids)
 
-    def _single(self, label: str, matches: dict[NamePath, IdPath], hint: bool) -> IdPath:
+    def _pick_one(self, label: str, matches: dict[NamePath, IdPath], hint: bool) -> IdPath:
         if not matches:
             known = (path[-1] for nodes in self._nodes_by_name.values() for path in nodes)
             guess = nearest(label.rpartition(">")[2].strip(), known) if hint else None
-            places = [PATH_SEPARATOR.join(path) for path in self._ending_with((guess,))] if guess else []
+            places = [join_path(path) for path in self._find_endings((guess,))] if guess else []
             nearby = f"; the nearest is {places[0]!r}" if places else ""
             raise InputError(f"{label!r} is not in the taxonomy{nearby}")
         deepest = max(matches, key=len)
@@ -201,12 +192,12 @@ class LabelIndex:
         if len({(len(ids), ids[-1]) for ids in matches.values()}) == 1:
             # One class with several parents: the levels at which its paths differ are unknown.
             return tuple(ids[0] if len(set(ids)) == 1 else -1 for ids in zip(*matches.values(), strict=True))
-        choices: Sequence[str] = [repr(PATH_SEPARATOR.join(path)) for path in matches]
+        choices: Sequence[str] = [repr(join_path(path)) for path in matches]
         raise InputError(f"{label!r} is ambiguous; write {listed(choices, most=5, separator=' or ')}")
 
 
-def _transposed(rows: Sequence[Sequence[Any]]) -> list[np.ndarray]:
-    """Rows of names or ids as columns; short rows end in unknowns."""
+def _transpose_rows(rows: Sequence[Sequence[Any]]) -> list[np.ndarray]:
+    """Turns rows of names or ids into columns; short rows end in unknowns."""
     if not all(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, rows))):
         raise InputError("Labels mix paths with single entries. Write every label as a path, or none.")
     width = max(1, max(map(len, rows)))
@@ -215,7 +206,7 @@ def _transposed(rows: Sequence[Sequence[Any]]) -> list[np.ndarray]:
     return [np.array([row[at] if at < len(row) else unknown for row in rows], dtype) for at in range(width)]
 
 
-def _text(value: object) -> str:
+def _decode_label(value: object) -> str:
     return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip()
 
 

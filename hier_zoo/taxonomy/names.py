@@ -8,8 +8,9 @@ from functools import lru_cache
 NamePath = tuple[str, ...]
 PATH_SEPARATOR = " > "
 
-# What a file name cannot hold, and what people write in its place or leave out.
-_PUNCTUATION = re.compile(r"""[/\\:*?"<>|,.'’-]""")
+_SPACES = re.compile(r"[\s_]+")
+# Also what a file name cannot hold, and what people write in its place or leave out.
+_PUNCTUATION = re.compile(r"""[\s_/\\:*?"<>|,.'’-]+""")
 _LEADING_NUMBER = re.compile(r"^(?:\d+|n\d{8})[\s._-]+(?=.)")
 
 
@@ -30,10 +31,12 @@ def fold_name(name: str, *, punctuation: bool = False) -> str:
     >>> fold_name("Red_Fox"), fold_name("T-shirt/top"), fold_name("T-shirt/top", punctuation=True)
     ('redfox', 't-shirt/top', 'tshirttop')
     """
-    folded = re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
-    if punctuation:
-        return _PUNCTUATION.sub("", folded) or folded
-    return folded
+    lower = unicodedata.normalize("NFKC", name).casefold()
+    folded = ""
+    for part in (_PUNCTUATION if punctuation else _SPACES).split(lower):
+        # Numbers stay apart, or 1/2 and 1.2 would be 12.
+        folded += f"_{part}" if folded[-1:].isdigit() and part[:1].isdigit() else part
+    return folded or lower
 
 
 def drop_leading_number(name: str) -> str:

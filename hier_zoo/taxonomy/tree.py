@@ -19,10 +19,11 @@ import numpy as np
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
 from hier_zoo.taxonomy import display
-from hier_zoo.taxonomy.labels import LabelIndex, NamePath
+from hier_zoo.taxonomy.labels import LabelIndex
+from hier_zoo.taxonomy.names import NamePath
+from hier_zoo.taxonomy.readers import read_file
+from hier_zoo.taxonomy.readers.reading import MAX_DEPTH, Reading, check_size
 
-MAX_DEPTH = 32
-MAX_LEAVES = 200_000
 BUILTIN = ("fashion_mnist", "cifar10", "cifar100", "cub200", "stanford_cars")
 
 
@@ -42,7 +43,7 @@ class Taxonomy:
         self.leaves = [tuple(path) for path in leaves]
         self.leaf_paths = np.array(leaf_paths, dtype=np.int32)
         self.leaf_paths.flags.writeable = False
-        self.level_names = _checked_level_names(level_names, self.leaf_paths.shape[1])
+        self.level_names = _check_level_names(level_names, self.leaf_paths.shape[1])
         self.classes: dict[str, list[str]] = {}
         for level, name in enumerate(self.level_names):
             ids, first_leaves = np.unique(self.leaf_paths[:, level], return_index=True)
@@ -64,11 +65,11 @@ class Taxonomy:
         >>> Taxonomy.from_paths([("animal", "pet", "cat"), ("animal", "frog")]).leaf_paths.tolist()
         [[0, 0, 0], [0, 1, -1]]
         """
-        unique = list(dict.fromkeys(_checked_path(path) for path in paths))
+        unique = list(dict.fromkeys(_check_path(path) for path in paths))
         if not unique:
             raise InputError("A taxonomy needs at least one path, such as ('animal', 'pet', 'cat').")
         if several_parents:
-            unique = list(dict.fromkeys(chain(unique, _paths_along_edges(unique))))
+            unique = list(dict.fromkeys(chain(unique, _follow_edges(unique))))
         inner = {path[:length] for path in unique for length in range(1, len(path))}
         leaves = [path for path in unique if path not in inner]
         check_size(leaves=len(leaves))
@@ -81,18 +82,59 @@ class Taxonomy:
                 numbers.setdefault(path[start : level + 1], len(numbers)) if level < len(path) else -1
                 for path in leaves
             ]
-        return cls(leaves, ids, _numbered_levels(depth) if level_names is None else level_names)
+        if level_names is None:
+            level_names = [f"level{number}" for number in range(1, depth + 1)]
+        return cls(leaves, ids, level_names)
 
     @classmethod
-    def from_file(cls, path: PathLike, **options: Any) -> "Taxonomy":
-        """Reads a taxonomy file. See `hier_zoo.taxonomy.readers.read_taxonomy` for the options."""
-        from hier_zoo.taxonomy.readers import read_taxonomy
+    def from_file(
+        cls,
+        path: PathLike,
+        *,
+        levels: Sequence[str | int] | None = None,
+        on_conflict: str = "error",
+        form: str | None = None,
+        sheet: str | None = None,
+    ) -> Self:
+        """Reads a taxonomy from a spreadsheet, a text file or JSON.
 
-        return read_taxonomy(path, **options)
+        A file that leaves a doubt is refused with an `InputError` that names the option to add.
+        `hier-zoo taxonomy FILE` shows how a file is understood.
+
+        Args:
+            path: A file with a column per level, a path per line, parent-child edges or nested JSON.
+            levels: The level columns from coarse to fine, by heading or by number from 1. With
+                `form="edges"`: the parent, the child and, if those are ids, the name.
+                Default: None, which finds them by their headings and cells.
+            on_conflict: What to do with a name under several parents. "majority" keeps the parent
+                that most rows give, "separate" makes a class of each path, and "several_parents"
+                keeps one class under all of them. Default: "error", which names the rows.
+            form: "columns", "outline" (columns in which a blank repeats the cell above), "paths",
+                "edges" or "json". Default: None, which lets the content decide.
+            sheet: The sheet of a workbook. Default: None, the first visible one with a table.
+
+        >>> import pathlib, tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     file = pathlib.Path(folder, "birds.csv")
+        ...     _ = file.write_text("species,family\\nRook,Corvidae\\nJay,Corvidae")
+        ...     Taxonomy.from_file(file).leaves
+        [('Corvidae', 'Rook'), ('Corvidae', 'Jay')]
+        """
+        reading = Reading(levels, on_conflict, form)
+        read_file(path, sheet, reading)
+        reading.warn(path)
+        return cls.from_reading(reading)
+
+    @classmethod
+    def from_reading(cls, reading: Reading) -> Self:
+        """Builds the taxonomy of the paths that a reader found."""
+        paths = dict.fromkeys(filter(None, reading.paths))
+        several_parents = reading.on_conflict == "several_parents"
+        return cls.from_paths(paths, reading.level_names, several_parents=several_parents)
 
     @classmethod
     def builtin(cls, name: str) -> Self:
-        """A tree of the papers, with leaf ids equal to the dataset's labels."""
+        """Returns a tree of the papers, with leaf ids equal to the dataset's labels."""
         if name == "marine_tree":
             raise InputError(
                 "Marine-tree's taxonomy may not be redistributed. It comes with your copy of the data: "
@@ -167,7 +209,7 @@ class Taxonomy:
         return self._index.encode(labels, paths_only)
 
     def to_slots(self, ids: np.ndarray) -> np.ndarray:
-        """`(n, depth)` class ids as slots. -1 then only means unknown."""
+        """Turns `(n, depth)` class ids into slots. -1 then only means unknown."""
         slots = np.array(ids, dtype=np.int32)
         for level in range(1, self.depth):
             if self.slot_counts[level] > self.class_counts[level]:
@@ -177,25 +219,25 @@ class Taxonomy:
         return slots
 
     def carried_slots(self, level: int) -> np.ndarray:
-        """For each slot one level up, and for -1 last, the slot that carries it down, or -1."""
+        """Maps each slot one level up, and -1 last, to the slot that carries it down, or -1."""
         table = np.full(self.slot_counts[level - 1] + 1, -1, np.int32)
         first = self.class_counts[level]
         table[self.parents[level][first:, 0]] = np.arange(first, self.slot_counts[level])
         return table
 
     def to_ids(self, slots: np.ndarray) -> np.ndarray:
-        """`(n, depth)` slots as class ids."""
+        """Turns `(n, depth)` slots into class ids."""
         return np.where(slots < np.array(self.class_counts), slots, -1).astype(np.int32)
 
     def names(self, ids: np.ndarray) -> dict[str, np.ndarray]:
-        """`(n, depth)` class ids as names by level, with "" for -1."""
+        """Turns `(n, depth)` class ids into names by level, with "" for -1."""
         return {
             name: np.array([*classes, ""], dtype=object)[ids[:, level]]
             for level, (name, classes) in enumerate(self.classes.items())
         }
 
     def truncated(self, depth: int) -> "Taxonomy":
-        """The top `depth` levels, with their class ids unchanged."""
+        """Returns the top `depth` levels, with their class ids unchanged."""
         if not 1 <= depth <= self.depth:
             raise InputError(f"depth must be between 1 and {self.depth}, not {depth!r}.")
         ids, first_leaves = np.unique(self.leaf_paths[:, :depth], axis=0, return_index=True)
@@ -205,7 +247,7 @@ class Taxonomy:
         return Taxonomy(leaves, ids[order], self.level_names[:depth])
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data for JSON; `from_dict` reverses it."""
+        """Returns plain data for JSON; `from_dict` reverses it."""
         return {
             "level_names": list(self.level_names),
             "leaves": [list(path) for path in self.leaves],
@@ -217,10 +259,10 @@ class Taxonomy:
         return cls(stored["leaves"], stored["leaf_paths"], stored["level_names"])
 
     def show(self, most_lines: int | None = 60) -> str:
-        """The tree as text, cut to about `most_lines` lines."""
-        return display.as_text(self._summary(), self.leaves, most_lines)
+        """Draws the tree as text, cut to about `most_lines` lines."""
+        return display.draw_text(self._summarise(), self.leaves, most_lines)
 
-    def _summary(self) -> str:
+    def _summarise(self) -> str:
         levels = ", ".join(f"{name} ({len(classes):,})" for name, classes in self.classes.items())
         return f"Taxonomy with {self.num_leaves:,} leaves: {levels}"
 
@@ -228,7 +270,7 @@ class Taxonomy:
         return self.show()
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._summary(), self.leaves)
+        return display.draw_html(self._summarise(), self.leaves)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -241,11 +283,7 @@ class Taxonomy:
         return hash((*self.level_names, self.leaf_paths.tobytes()))
 
 
-def _numbered_levels(depth: int) -> list[str]:
-    return [f"level{number}" for number in range(1, depth + 1)]
-
-
-def _checked_path(path: Sequence[str]) -> NamePath:
+def _check_path(path: Sequence[str]) -> NamePath:
     if isinstance(path, str) or not isinstance(path, Iterable):
         raise InputError(f"A path is a sequence of names, such as ('animal', 'cat'), not {path!r}.")
     names = ["" if name is None or name != name else str(name).strip() for name in path]
@@ -258,7 +296,7 @@ def _checked_path(path: Sequence[str]) -> NamePath:
     return tuple(names)
 
 
-def _checked_level_names(names: Sequence[str], depth: int) -> list[str]:
+def _check_level_names(names: Sequence[str], depth: int) -> list[str]:
     if isinstance(names, str) or len(names) != depth:
         raise InputError(f"The taxonomy has {depth} levels, so it needs {depth} level names, not {names!r}.")
     checked = [str(name) for name in names]
@@ -267,15 +305,8 @@ def _checked_level_names(names: Sequence[str], depth: int) -> list[str]:
     return checked
 
 
-def check_size(depth: int = 0, leaves: int = 0) -> None:
-    if depth > MAX_DEPTH:
-        raise InputError(f"The taxonomy is deeper than the limit of {MAX_DEPTH} levels.")
-    if leaves > MAX_LEAVES:
-        raise InputError(f"The taxonomy has more than the limit of {MAX_LEAVES:,} leaves. Use a part of it.")
-
-
-def _paths_along_edges(paths: Sequence[NamePath]) -> list[NamePath]:
-    """Every path that the edges allow once equal names within a level are one class."""
+def _follow_edges(paths: Sequence[NamePath]) -> list[NamePath]:
+    """Returns every path that the edges allow once equal names within a level are one class."""
     children: dict[tuple[int, str], dict[str, None]] = {}
     for path in paths:
         for level in range(1, len(path)):

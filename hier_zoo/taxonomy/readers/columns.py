@@ -1,118 +1,103 @@
 """A column per level."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pandas as pd
 
 from hier_zoo.errors import InputError, listed, option
 from hier_zoo.taxonomy import scientific
-from hier_zoo.taxonomy.readers import headings
-from hier_zoo.taxonomy.readers.conflicts import from_row_paths
-from hier_zoo.taxonomy.readers.reading import Reading, clean_name, rows_text
-from hier_zoo.taxonomy.tree import check_size
+from hier_zoo.taxonomy.names import clean_name
+from hier_zoo.taxonomy.readers import biology, headings
+from hier_zoo.taxonomy.readers.conflicts import settle_paths
+from hier_zoo.taxonomy.readers.reading import Reading, check_size, describe_rows
 
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#NAME?", "#VALUE!", "#DIV/0!"}
 
 
-def read_columns(frame: pd.DataFrame, levels: Sequence[str], on_conflict: str, has_header: bool) -> Reading:
+def read_columns(frame: pd.DataFrame, levels: list[str], has_header: bool, reading: Reading) -> None:
     check_size(depth=len(levels))
-    notes = []
+    header = "with" if has_header else "without"
+    reading.layout = f"a column per level ({', '.join(levels)}), {header} a header"
     if unused := [heading for heading in frame.columns if heading not in levels]:
-        notes.append(f"Columns that are not levels: {listed(unused)}.")
-    cells = np.column_stack([_names(frame[level]) for level in levels])
+        reading.notes.append(f"Columns that are not levels: {listed(unused)}.")
+    if not reading.row_per_photo:
+        frame = biology.drop_synonyms(frame, levels, reading)
+    names = np.column_stack([_read_names(frame[level]) for level in levels])
     rows = frame.index.to_numpy()
-    if filled := _fill_repeats(cells, rows, levels):
-        notes.append(f"{filled:,} blank cells were read as repeating the cell above.")
-    cautions, epithets = [], None
-    if sections := _blank_section_rows(cells):
-        notes.append(f"Skipped as section headings: {listed(sections)}.")
-    if any(headings.holds_species(frame[level]) for level in levels):
-        cautions = _read_as_biology(cells)
-        epithets = _epithet_level(cells, levels)
-    lengths = (cells != "").sum(axis=1).tolist()
-    paths = [tuple(names[:length]) for names, length in zip(cells.tolist(), lengths, strict=True)]
-    if unnamed := rows[np.equal(lengths, 0)].tolist():
-        notes.append(f"No class is named in {rows_text(unnamed)}.")
-    reading = from_row_paths(
-        list(zip(rows.tolist(), paths, strict=True)),
-        on_conflict,
-        f"a column per level ({', '.join(levels)}), {'with' if has_header else 'without'} a header",
-        notes,
-        list(map(clean_name, levels)) if has_header else None,
-        unchecked_level=epithets,
-    )
-    reading.cautions += cautions
-    return reading
+    if reading.form == "outline" or (not reading.row_per_photo and _is_outline(names)):
+        reading.notes.append("Blank cells before a name were read as repeating the cell above.")
+        _fill_outline(names)
+    if len(names) and any(map(biology.holds_species, levels)):
+        if not reading.row_per_photo:
+            biology.refuse_section_rows(names, rows)
+        biology.end_open_rows(names, levels, reading)
+    _refuse_gaps(names, rows, levels)
+    paths = [tuple(filter(None, row)) for row in names.tolist()]
+    if unnamed := [row for row, path in zip(rows.tolist(), paths, strict=True) if not path]:
+        reading.notes.append(f"No class is named in {describe_rows(unnamed)}.")
+    settle_paths(rows.tolist(), paths, reading, _find_epithet_level(names, levels))
+    if has_header:
+        reading.level_names = list(map(clean_name, levels))[: max(map(len, paths))]
 
 
-def _blank_section_rows(cells: np.ndarray) -> list[str]:
-    """Empties the rows such as `MAMMALS` that head each part of a list and have no class under them."""
-    parents = set(cells[(cells[:, 1:] != "").any(axis=1), 0])
-    sections = np.array([name.isupper() and name not in parents for name in cells[:, 0]])
-    if not sections[0] or sections[-1] or sections.sum() < 2 or all(map(str.isupper, parents)):
-        return []
-    names = cells[sections, 0].tolist()
-    cells[sections] = ""
-    return names
-
-
-def _read_as_biology(cells: np.ndarray) -> list[str]:
-    """Ends each row where its identification does, and joins a name with and without its authority."""
-    changes: dict[str, str] = {}
-    for level in reversed(range(cells.shape[1])):
-        last = ~(cells[:, level + 1 :] != "").any(axis=1)
-        meant = scientific.meant(set(cells[:, level]))
-        changes |= {name: meant[name] for name in cells[last, level] if name in meant}
-        cells[last, level] = [meant.get(name, name) for name in cells[last, level]]
-    joined = [f"{name!r} was read as {plain!r}." for name, plain in changes.items() if plain]
-    open_names = [repr(name) for name, plain in changes.items() if not plain]
-    return [
-        *joined,
-        *[f"Not classes, but labels that stop one rank higher: {listed(open_names)}."] * bool(open_names),
-    ]
-
-
-def _epithet_level(cells: np.ndarray, levels: Sequence[str]) -> int | None:
-    for level in range(1, len(levels)):
-        under_genus = headings.is_binomial(levels[level - 1], levels[level])
-        if under_genus and scientific.are_epithets(set(cells[:, level]) - {""}):
-            return level
-    return None
-
-
-def _names(column: pd.Series) -> np.ndarray:
+def _read_names(column: pd.Series) -> np.ndarray:
     codes, texts = pd.factorize(column)
     if errors := _SPREADSHEET_ERRORS.intersection(texts):
-        rows = column.index[column.isin(errors)].tolist()
-        raise InputError(
-            f"{column.name!r} holds the error {min(errors)} in {rows_text(rows)}. Write the name."
-        )
+        rows = describe_rows(column.index[column.isin(errors)].tolist())
+        raise InputError(f"{column.name!r} holds the error {min(errors)} in {rows}. Write the name.")
     return np.array([clean_name(text) for text in texts], dtype=object)[codes]
 
 
-def _fill_repeats(cells: np.ndarray, rows: np.ndarray, levels: Sequence[str]) -> int:
-    """Fills the blank cells at the start of a row from the row above, and counts them.
+def _find_gaps(names: np.ndarray) -> np.ndarray:
+    """Marks the blank cells that have a name at a finer level."""
+    written = names != ""
+    written_from_here = np.logical_or.accumulate(written[:, ::-1], axis=1)[:, ::-1]
+    return written_from_here & ~written
 
-    A blank means "as above" only in a column that seldom writes a name twice. Elsewhere it is a
-    missing name, and copying the one above would file the class wrongly.
-    """
-    written = cells != ""
-    named = np.flatnonzero(written.any(axis=1))
-    total = 0
-    for level in range(len(levels) - 1):
-        gaps = ~written[:, level] & written[:, level + 1 :].any(axis=1)
-        if not gaps.any():
-            continue
-        repeats = pd.DataFrame(cells[written[:, level], : level + 1]).duplicated().sum()
-        fillable = gaps & ~written[:, :level].any(axis=1) & (repeats < gaps.sum())
-        sources = np.maximum.accumulate(np.where(fillable[named], 0, named))
-        cells[named, level] = cells[sources, level]
-        if (missing := gaps & (cells[:, level] == "")).any():
-            others = [name for name in levels if name != levels[level]]
-            raise InputError(
-                f"{levels[level]!r} is empty in {rows_text(rows[missing].tolist())}, above a finer level "
-                f"that is filled. Write the name, or leave the column out with {option('levels', others)}."
-            )
-        total += int(gaps.sum())
-    return total
+
+def _is_outline(names: np.ndarray) -> bool:
+    """Tells whether blanks are a habit: they come in several runs, and no parent is ever written again."""
+    gaps = _find_gaps(names)
+    runs = (gaps[1:] & ~gaps[:-1]).sum()
+    if runs < 2:
+        return False
+    filled = names.copy()
+    _fill_outline(filled)
+    for level in np.flatnonzero(gaps.any(axis=0)):
+        parents = filled[names[:, level] != "", : level + 1]
+        if pd.DataFrame(parents).duplicated().any():
+            return False
+    return not _find_gaps(filled).any()
+
+
+def _fill_outline(names: np.ndarray) -> None:
+    """Fills the blank cells at the start of each row from the last row that names a class."""
+    above = np.full(names.shape[1], "", object)
+    for row in names:
+        written = np.flatnonzero(row != "")
+        if len(written):
+            row[: written[0]] = above[: written[0]]
+            above = row
+
+
+def _refuse_gaps(names: np.ndarray, rows: np.ndarray, levels: list[str]) -> None:
+    gaps = dict(zip(levels, _find_gaps(names).T, strict=True))
+    places = {level: describe_rows(rows[gap].tolist()) for level, gap in gaps.items() if gap.any()}
+    if not places:
+        return
+    empty = " and ".join(f"{level!r} is empty in {place}" for level, place in places.items())
+    complete = [level for level in levels if level not in places]
+    message = f"{empty}, above a finer level that is filled. Write the missing names, or choose:"
+    message += f"\n  {option('levels', complete)}: do without the incomplete levels"
+    _fill_outline(names)
+    if not _find_gaps(names).any():
+        message += f"\n  {option('form', 'outline')}: read a blank as repeating the cell above"
+    raise InputError(message)
+
+
+def _find_epithet_level(names: np.ndarray, levels: list[str]) -> int | None:
+    """Finds the level of bare epithets under a genus, where a repeated name is no conflict."""
+    ranks = list(map(headings.find_rank, levels))
+    if headings.GENUS not in ranks or headings.SPECIES not in ranks:
+        return None
+    level = ranks.index(headings.SPECIES)
+    return level if scientific.are_epithets(set(names[:, level]) - {""}) else None

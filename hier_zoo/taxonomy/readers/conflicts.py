@@ -5,144 +5,155 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from hier_zoo.errors import InputError, listed, option
-from hier_zoo.taxonomy.labels import NamePath
-from hier_zoo.taxonomy.readers.reading import Reading, RowPaths, check_leaves, rows_text, spelling_key
-from hier_zoo.taxonomy.tree import Taxonomy
+from hier_zoo.taxonomy.names import NamePath, fold_name
+from hier_zoo.taxonomy.readers.reading import (
+    MAX_LEAVES,
+    Reading,
+    check_size,
+    describe_rows,
+    find_repeated_names,
+)
 
-POLICIES = ("error", "majority", "separate", "several_parents")
-BY_MAJORITY = " by majority."
 _MOST_SPELL_CHECKED = 20_000
-_OUTCOMES = {"separate": "kept as separate classes", "several_parents": "kept as one class"}
+_EFFECTS = {
+    "majority": "keep the parent that most rows give",
+    "separate": "make a class of each path, as for Men > Shoes and Women > Shoes",
+    "several_parents": "keep one class under all its parents",
+}
 
 # The rows that put a name under each of its parents, by name.
-Claims = Mapping[str, Mapping[str, Sequence[int]]]
+Claims = dict[str, dict[str, list[int]]]
 
 
-def settle(claims: Sequence[Claims], on_conflict: str, notes: list[str]) -> list[dict[str, str]]:
-    """Applies a policy to each group of claims. Under "majority", returns each disputed name's parent."""
-    winners: list[dict[str, str]] = [{} for _ in claims]
+def settle_claims(groups: Sequence[Claims], reading: Reading) -> None:
+    """Applies `on_conflict` to every name with several parents. A majority removes the other claims."""
     unsettled = []
-    for group, chosen in zip(claims, winners, strict=True):
-        for name, parents in group.items():
+    has_tie = False
+    for claims in groups:
+        for name, parents in claims.items():
             if len(parents) < 2:
                 continue
-            ranked = sorted(parents.items(), key=lambda claim: -len(claim[1]))
-            places = [f"under {parent!r} in {rows_text(sorted(rows))}" for parent, rows in ranked]
-            text = f"{name!r} is {listed(places, most=8, separator=' and ')}"
-            if on_conflict in _OUTCOMES:
-                notes.append(f"{text}: {_OUTCOMES[on_conflict]}.")
-            elif on_conflict == "majority" and len(ranked[0][1]) > len(ranked[1][1]):
-                chosen[name] = ranked[0][0]
-                notes.append(f"{text}: put under {chosen[name]!r}{BY_MAJORITY}")
+            ranked = sorted(parents, key=lambda parent: -len(parents[parent]))
+            places = [f"under {parent!r} in {describe_rows(sorted(parents[parent]))}" for parent in ranked]
+            conflict = f"{name!r} is {listed(places, most=8, separator=' and ')}"
+            is_tied = len(parents[ranked[0]]) == len(parents[ranked[1]])
+            has_tie |= is_tied
+            if reading.on_conflict in ("separate", "several_parents"):
+                reading.notes.append(f"{conflict}.")
+            elif reading.on_conflict == "majority" and not is_tied:
+                claims[name] = {ranked[0]: parents[ranked[0]]}
+                moves = reading.cautions if reading.row_per_photo else reading.notes
+                moves.append(f"{conflict}: put under {ranked[0]!r} by majority.")
             else:
-                unsettled.append(text)
+                unsettled.append(conflict)
     if unsettled:
-        raise _conflict_error(unsettled, tied=on_conflict == "majority")
-    return winners
+        problem = (
+            "No parent has a majority" if reading.on_conflict == "majority" else "Names have several parents"
+        )
+        conflicts = listed(unsettled, most=50, separator="\n  ")
+        policies = [policy for policy in _EFFECTS if policy != "majority" or not has_tie]
+        choices = "".join(f"\n  {option('on_conflict', policy)}: {_EFFECTS[policy]}" for policy in policies)
+        raise InputError(f"{problem}:\n  {conflicts}\nCorrect the rows, or choose:{choices}")
 
 
-def from_row_paths(
-    rows: RowPaths,
-    on_conflict: str,
-    form: str,
-    notes: list[str],
-    level_names: Sequence[str] | None = None,
-    unchecked_level: int | None = None,
-) -> Reading:
-    """Builds the taxonomy of rows that each state a path.
+def settle_paths(
+    rows: Sequence[int],
+    paths: Sequence[NamePath],
+    reading: Reading,
+    epithet_level: int | None = None,
+    stated: bool = False,
+) -> None:
+    """Sets the reading's paths, one per row, with one spelling of each name and the conflicts settled.
 
-    No conflicts are looked for at `unchecked_level`, or at all with `on_conflict="allow"`.
+    Where whole paths are `stated`, a name at two of them is two classes unless `on_conflict` says otherwise.
     """
     rows_by_path: dict[NamePath, list[int]] = {}
-    for row, path in rows:
+    for row, path in zip(rows, paths, strict=True):
         rows_by_path.setdefault(path, []).append(row)
     rows_by_path.pop((), None)
     if not rows_by_path:
         raise InputError("No row names a class.")
-    check_leaves(rows_by_path)
-    settled = _respelled(rows_by_path, notes)
     depth = max(map(len, rows_by_path))
-    if on_conflict != "allow":
-        claims: list[dict[str, dict[str, list[int]]]] = [{} for _ in range(depth)]
+    check_size(depth=depth)
+    if len(rows_by_path) > MAX_LEAVES:
+        inner = {path[:end] for path in rows_by_path for end in range(len(path))}
+        check_size(leaves=len(rows_by_path.keys() - inner))
+    settled = _unify_spellings(rows_by_path, reading)
+    if stated and reading.on_conflict == "error":
+        caution_repeats(list(settled.values()), reading)
+    else:
+        claims: list[Claims] = [{} for _ in range(depth)]
         for written, path in settled.items():
-            for level in set(range(1, len(path))) - {unchecked_level}:
+            for level in set(range(1, len(path))) - {epithet_level}:
                 parents = claims[level].setdefault(path[level], {})
                 parents.setdefault(path[level - 1], []).extend(rows_by_path[written])
-        winners = settle(claims, on_conflict, notes)
-        if any(winners):
-            settled = {written: _moved(path, claims, winners) for written, path in settled.items()}
-    taxonomy = Taxonomy.from_paths(
-        settled.values(),
-        None if level_names is None else level_names[:depth],
-        several_parents=on_conflict == "several_parents",
-    )
-    paths = [settled.get(path, ()) for _, path in rows]
-    return Reading(taxonomy, form, notes, paths, on_conflict == "allow", _likely_typos(paths))
+        settle_claims(claims, reading)
+        if reading.on_conflict == "majority":
+            settled = {written: _climb(path, claims) for written, path in settled.items()}
+    reading.paths = [settled.get(path, ()) for path in paths]
+    _caution_typos(reading)
 
 
-def _likely_typos(paths: Sequence[NamePath]) -> list[str]:
-    """Siblings one letter apart in a long word, of which one has a few rows and the other more."""
-    counts, found = Counter(filter(None, paths)), {}
-    seen: dict[NamePath, NamePath] = {}
-    if len(counts) > _MOST_SPELL_CHECKED or min(counts.values()) == max(counts.values()):
-        return []
-    for path, count in counts.most_common():
-        *parents, name = path
-        for at in (at for word in re.finditer(r"[^\W\d_]{5,}", name) for at in range(*word.span())):
-            for shorter in (name, name[:at] + name[at + 1 :]):
-                usual = seen.setdefault((*parents, shorter), path)
-                if count <= 2 and counts[usual] > count:
-                    found[path] = f"{name!r} is a class of its own, beside {usual[-1]!r}. Is it mistyped?"
-    return list(found.values())
+def caution_repeats(paths: Sequence[NamePath], reading: Reading) -> None:
+    if repeated := find_repeated_names(paths):
+        reading.cautions.append(
+            "These names occur at more than one path, and each path is a class of its own: "
+            f"{listed(list(repeated), most=100)}. `hier-zoo taxonomy` shows the paths; "
+            f"{option('on_conflict', 'separate')} accepts them."
+        )
 
 
-def _moved(path: NamePath, claims: Sequence[Claims], winners: Sequence[Mapping[str, str]]) -> NamePath:
-    """The path to the same class, climbing by the winning parents."""
+def fold_spelling(name: str) -> str:
+    """Folds the spellings of one name together. Single letters keep their case: `A` is not `a`."""
+    return name if len(name) == 1 else fold_name(name).rstrip(".") or name
+
+
+def _climb(path: NamePath, claims: Sequence[Claims]) -> NamePath:
+    """Returns the path to the same class, by the one parent that each name has kept."""
     names = [path[-1]]
     for level in range(len(path) - 1, 0, -1):
-        parents = claims[level].get(names[-1], [path[level - 1]])
-        names.append(winners[level].get(names[-1]) or next(iter(parents)))
+        [parent] = claims[level].get(names[-1], [path[level - 1]])
+        names.append(parent)
     return tuple(reversed(names))
 
 
-def _respelled(rows_by_path: Mapping[NamePath, Sequence[int]], notes: list[str]) -> dict[NamePath, NamePath]:
-    """Each path with the commonest spelling, within its level, of every name."""
-    # Where each class has one row, two rows are two classes, however alike their names.
-    row_per_class = all(len(rows) == 1 for rows in rows_by_path.values())
-    fixes: list[dict[str, str]] = []
+def _unify_spellings(
+    rows_by_path: Mapping[NamePath, list[int]], reading: Reading
+) -> dict[NamePath, NamePath]:
+    """Gives each path the commonest spelling, within its level, of every name."""
+    # Where each class has one row, two rows are two leaves, however alike their names.
+    row_per_class = not reading.row_per_photo and all(len(rows) == 1 for rows in rows_by_path.values())
+    fixes: dict[tuple[int, str], str] = {}
     for level in range(max(map(len, rows_by_path))):
         counts: Counter[str] = Counter()
-        parents = {path[level] for path in rows_by_path if len(path) > level + 1}
         for path, rows in rows_by_path.items():
             if len(path) > level:
                 counts[path[level]] += len(rows)
-        usual: dict[str, str] = {}
-        fixes.append({})
-        mergeable = set(map(spelling_key, parents))
+        parents = {fold_spelling(path[level]) for path in rows_by_path if len(path) > level + 1}
+        commonest: dict[str, str] = {}
         for name, _ in counts.most_common():
-            key = spelling_key(name)
-            if usual.setdefault(key, name) != name and (key in mergeable or not row_per_class):
-                fixes[level][name] = usual[key]
-                notes.append(f"{name!r} was read as {usual[key]!r}.")
-    if not any(fixes):
+            key = fold_spelling(name)
+            usual = commonest.setdefault(key, name)
+            if usual != name and (key in parents or not row_per_class):
+                fixes[level, name] = usual
+                reading.cautions.append(f"{name!r} was read as {usual!r}.")
+    if not fixes:
         return {path: path for path in rows_by_path}
-    return {
-        path: tuple(fixes[level].get(name, name) for level, name in enumerate(path)) for path in rows_by_path
-    }
+    return {path: tuple(fixes.get(place, place[1]) for place in enumerate(path)) for path in rows_by_path}
 
 
-def _conflict_error(conflicts: Sequence[str], tied: bool) -> InputError:
-    choices = {
-        "majority": "keep the parent that most rows give",
-        "separate": "make a class of each path, as for Men > Shoes and Women > Shoes",
-        "several_parents": "keep one class under all its parents",
-    }
-    if tied:
-        del choices["majority"]
-    return InputError(
-        ("No parent has a majority for these names:" if tied else "These names have more than one parent:")
-        + "\n  "
-        + listed(conflicts, most=50, separator="\n  ")
-        + "\nCorrect the rows, or choose:"
-        + "".join(f"\n  {option('on_conflict', policy)}: {effect}" for policy, effect in choices.items())
-    )
+def _caution_typos(reading: Reading) -> None:
+    """Points out a rare name that is one letter away, in a long word, from a commoner sibling."""
+    counts = Counter(filter(None, reading.paths))
+    if len(counts) > _MOST_SPELL_CHECKED or len(set(counts.values())) == 1:
+        return
+    # Two names are one letter apart if they are equal with at most one letter deleted from each.
+    seen: dict[NamePath, NamePath] = {}
+    for path, count in counts.most_common():
+        *parents, name = path
+        letters = [place for word in re.finditer(r"[^\W\d_]{5,}", name) for place in range(*word.span())]
+        shortened = [name[:place] + name[place + 1 :] for place in letters]
+        similar = [seen.setdefault((*parents, spelling), path) for spelling in [name, *shortened]]
+        usual = max(similar, key=counts.__getitem__)
+        if count <= 2 and counts[usual] > count:
+            reading.cautions.append(f"{name!r} is a class of its own, beside {usual[-1]!r}. Is it mistyped?")

@@ -1,77 +1,88 @@
-"""A path per line, such as `3 - Animals > Pets > Birds`."""
+"""Whole paths, such as `3 - Animals > Pets > Birds`."""
 
 import re
 from collections.abc import Sequence
 
 import pandas as pd
 
-from hier_zoo.errors import InputError
-from hier_zoo.taxonomy.labels import NamePath
-from hier_zoo.taxonomy.readers.conflicts import from_row_paths
-from hier_zoo.taxonomy.readers.reading import Reading, clean_name
-from hier_zoo.taxonomy.tree import check_size
+from hier_zoo.errors import InputError, option
+from hier_zoo.taxonomy.names import NamePath, clean_name
+from hier_zoo.taxonomy.readers.conflicts import settle_paths
+from hier_zoo.taxonomy.readers.reading import Reading
 
 ARROWS = ("->", "=>", ">>", ">", "»", "›", "→")
 # Names hold these too, so they count as separators only in most lines, after names that repeat.
 _MARKS = ("::", "|", "\\", " / ", "/")
-_ID = re.compile(
-    r"(\d[\d.]*|\S{0,40}\d\S{0,40}(?= )|\S+(?= +: ))"  # 12, 1.2, A12, or any word before " : ".
-    r"(?:\s+[-–—:]\s+|\s*[:,;)\t]\s*|\s+)"
-    r"(?![-=]>)(?=[^\s>»›→/|\\:])"  # A name follows, not a separator.
-)
+# "Bolts > >5 mm" and "Tags > <b>" keep their names, but "A>B" and "A >B" are slips of the hand.
+_SPACED_ARROW = re.compile(r"\s>(?:\s|$)|(?<=[^\s>])>(?=[^\W\d])|\s>(?=[^\W\d])|(?<=\w)>\s(?!\s*>)")
+# An id ends in a digit and a mark sets it off, or it stands before " : ".
+_MARKED_ID = re.compile(r"(\S{0,60}\d|\S+(?= +: ))(?:\s+[-–—:]\s+|[.:)]\s+|[,;\t]\s*)(?=[^\s>])")
+_LEADING_NUMBER = re.compile(r"(\d[\d.]*)\s+(?=\w)")
 
 
 def find_separator(lines: Sequence[str], forced: bool = False) -> str | None:
-    """The mark between the names of these paths, if they are paths."""
-    counts = {mark: sum(mark in line[1:] for line in lines) for mark in (*ARROWS, *_MARKS)}
+    """Finds the mark between the names of these paths, if they are paths."""
+    counts = {mark: sum(mark in line[1:-1] for line in lines) for mark in (*ARROWS, *_MARKS)}
     for mark, count in counts.items():
         if not count or (mark in ARROWS and 2 * count < counts[">"]):
             continue
         if forced or (mark in ARROWS and 4 * count >= len(lines)):
             return mark
-        tops = {line.strip(mark).partition(mark)[0].strip() for line in _without_ids(lines)}
+        tops = {line.strip(mark).partition(mark)[0].strip() for line in _drop_ids(lines)}
         if 2 * count >= len(lines) > len(tops):
             return mark
     return None
 
 
-def split_paths(lines: pd.Series, separator: str) -> list[NamePath]:
+def read_paths(lines: pd.Series, separator: str, reading: Reading) -> None:
+    reading.layout = f"a path per row, split at {separator.strip()!r}"
     distinct = [line for line in lines.unique() if line]
-    if separator == ">" and 2 * sum(" > " in line for line in distinct) > sum(
-        ">" in line for line in distinct
-    ):
-        # "Bolts > >5 mm" and "Tags > <b>" keep their names, but "A>B" and "A >B" are slips of the hand.
-        pattern = re.compile(r"\s>(?:\s|$)|(?<=[^\s>])>(?=[^\W\d])|\s>(?=[^\W\d])|(?<=\w)>\s(?!\s*>)")
-    else:
-        pattern = re.compile(re.escape(separator))
+    texts = _drop_ids(distinct)
+    if texts != distinct:
+        reading.notes.append("The id at the start of each row is not part of its names.")
+    pattern = re.compile(re.escape(separator))
+    if separator == ">" and 2 * sum(" > " in text for text in texts) > sum(">" in text for text in texts):
+        pattern = _SPACED_ARROW
     paths: dict[str, NamePath] = {"": ()}
-    for line, text in zip(distinct, _without_ids(distinct), strict=True):
+    for line, text in zip(distinct, texts, strict=True):
         names = [name.strip() for name in pattern.split(clean_name(text).removeprefix(separator))]
         while names and not names[-1]:
             names.pop()
-        check_size(depth=len(names))
         if "" in names:
-            raise InputError(f"The path {line!r} in row {lines.index[lines == line][0]} has an empty name.")
+            raise InputError(
+                f"The path {line!r} in row {(lines == line).idxmax()} has an empty name. Write it."
+            )
         paths[line] = tuple(names)
-    return [paths[line] for line in lines]
+    if reading.form != "paths":
+        _refuse_doubtful_paths(lines, {line: path for line, path in paths.items() if path})
+    settle_paths(lines.index.tolist(), [paths[line] for line in lines], reading, stated=True)
 
 
-def read_paths(lines: pd.Series, separator: str, on_conflict: str, notes: list[str]) -> Reading:
-    """Whole paths are stated outright, so a name at two of them is two classes rather than an error."""
-    rows = list(zip(lines.index.tolist(), split_paths(lines, separator), strict=True))
-    if any(
-        path and not clean_name(line).startswith((path[0], separator))
-        for line, (_, path) in zip(lines, rows, strict=True)
-    ):
-        notes.append("The id at the start of each row is not part of its names.")
-    policy = "allow" if on_conflict == "error" else on_conflict
-    return from_row_paths(rows, policy, f"a path per row, split at {separator.strip()!r}", notes)
-
-
-def _without_ids(lines: Sequence[str]) -> list[str]:
-    """Drops a leading id if most lines have one. A prefix that repeats, as in `3D Printers`, is no id."""
-    matches = [_ID.match(line) for line in lines]
+def _drop_ids(lines: Sequence[str]) -> list[str]:
+    """Removes the ids that most lines start with, or else the lines' own numbers: 1, 2, 3 and so on."""
+    matches = [_MARKED_ID.match(line) for line in lines]
     ids = [match[1] for match in matches if match]
     if 2 * len(ids) <= len(lines) or len(set(ids)) < 0.9 * len(ids):
-        return list(lines)
+        matches = [_LEADING_NUMBER.match(line) for line in lines]
+        numbers = {match[1] for match in matches if match}
+        countings = [{str(first + place) for place in range(len(lines))} for first in (0, 1)]
+        if numbers not in countings:
+            return list(lines)
     return [line[match.end() :] if match else line for line, match in zip(lines, matches, strict=True)]
+
+
+def _refuse_doubtful_paths(lines: pd.Series, paths: dict[str, NamePath]) -> None:
+    """Refuses numbers that may be ids, and cells that may list several paths, as shops export them."""
+    as_written = f"If the names are right as they stand, use {option('form', 'paths')}."
+    tops = {path[0] for path in paths.values()}
+    unnumbered = {_LEADING_NUMBER.sub("", top, count=1) for top in tops}
+    if len(unnumbered) < len(tops) == len(paths) and all(map(_LEADING_NUMBER.match, tops)):
+        raise InputError(
+            f"The number in {next(iter(paths))!r} may be an id or part of the name. {as_written} "
+            "If the numbers are ids, write ' - ' after each."
+        )
+    for line, path in paths.items():
+        if any(", " in name and name.rpartition(", ")[2] in tops for name in path[:-1]):
+            raise InputError(
+                f"Row {(lines == line).idxmax()} lists several paths: {line!r}. Keep one.\n{as_written}"
+            )

@@ -1,156 +1,137 @@
 """Telling a table's header from its data, and its form from its cells."""
 
 from collections import Counter
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 
 import pandas as pd
 
-from hier_zoo.errors import InputError, option
+from hier_zoo.errors import InputError, listed, option
 from hier_zoo.sheets.cells import NUMBER
 from hier_zoo.sheets.grid import Grid
-from hier_zoo.taxonomy.labels import loose
-from hier_zoo.taxonomy.readers import headings, paths
+from hier_zoo.taxonomy.names import fold_name
+from hier_zoo.taxonomy.readers import cells, headings, paths
 from hier_zoo.taxonomy.readers.columns import read_columns
-from hier_zoo.taxonomy.readers.edges import EdgeColumns, find_edge_columns, read_edges
-from hier_zoo.taxonomy.readers.headings import Levels
-from hier_zoo.taxonomy.readers.levels import choose_levels, text_columns
-from hier_zoo.taxonomy.readers.reading import Reading, rows_text, spelling_key, unknown_form
+from hier_zoo.taxonomy.readers.edges import find_edge_columns, read_edges
+from hier_zoo.taxonomy.readers.levels import choose_levels
+from hier_zoo.taxonomy.readers.lines import read_lines
+from hier_zoo.taxonomy.readers.nesting import Nesting
+from hier_zoo.taxonomy.readers.reading import MAX_DEPTH, Levels, Reading, describe_rows
 
 _HEADER_WITHIN = 20
-_ROWS_COMPARED = 5000
 
 
-def read_table(grid: Grid, levels: Levels | None, on_conflict: str, form: str | None) -> Reading:
-    first_row, has_header = _find_start(grid, levels)
-    reading = read_frame(grid.table(first_row, has_header), levels, on_conflict, form, has_header)
-    if above := [number for number in grid.rows if number < first_row]:
-        reading.notes.insert(0, f"Skipped above the table: {rows_text(above)}.")
-    return reading
+def read_table(grid: Grid, reading: Reading) -> None:
+    filled_places = {place for row in grid.rows.values() for place, cell in enumerate(row) if cell}
+    if len(filled_places) == 1 and reading.levels is None and reading.form != "columns":
+        read_lines({number: "".join(row) for number, row in grid.rows.items()}, reading)
+        return
+    first_row, has_header = _find_start(grid, reading.levels)
+    if skipped := [number for number in grid.rows if number < first_row]:
+        reading.notes.append(f"Skipped above the table: {describe_rows(skipped)}.")
+    read_frame(grid.table(first_row, has_header), has_header, reading)
 
 
-def read_frame(
-    frame: pd.DataFrame, levels: Levels | None, on_conflict: str, form: str | None, has_header: bool = True
-) -> Reading:
-    """Reads a table. Beside the forms that users name, "rows" means columns or paths: a photo per row."""
+def read_frame(frame: pd.DataFrame, has_header: bool, reading: Reading) -> None:
+    """Reads a table of text as a column of paths, as edges, or as a column per level."""
     if frame.empty:
         raise InputError("The table has a header but no rows.")
-    columns = None if levels is None else headings.find_columns(frame, levels)
-    if form == "edges":
-        edges = EdgeColumns(*columns) if columns and len(columns) in (2, 3) else None
-        edges = edges or (None if columns else find_edge_columns(frame, forced=True))
-        if edges is None:
-            raise InputError(
-                f"Edges need a parent and a child column, or parent id, id and name. "
-                f"{headings.columns_text(frame)}\nName them as in {option('levels', ['parent', 'child'])}."
-            )
-        return read_edges(frame, edges, on_conflict)
-    if form != "columns" and (found := _path_column(frame, columns, forced=form == "paths")):
-        return paths.read_paths(frame[found[0]], found[1], on_conflict, [f"The paths are in {found[0]!r}."])
-    if form == "paths":
-        raise InputError(f"No column holds paths such as A > B > C. {headings.columns_text(frame)}")
-    if form is None and columns is None and (edges := find_edge_columns(frame)):
-        return read_edges(frame, edges, on_conflict)
-    columns = columns or choose_levels(frame, has_header, row_per_photo=form == "rows")
-    return read_columns(frame, columns, on_conflict, has_header)
+    chosen = cells.find_columns(frame, reading.levels or ())
+    # Checklists have paths and parents too, but their ranks are the more complete.
+    has_ranks = not chosen and sum(headings.find_rank(heading) is not None for heading in frame) > 2
+    is_open = reading.form in (None, "json") and not has_ranks
+    may_be_paths = reading.form == "paths" or (is_open and len(chosen) < 2)
+    may_be_edges = reading.form == "edges" or (is_open and not chosen and not reading.row_per_photo)
+    if may_be_paths and (found := _find_path_column(frame[chosen or frame.columns], reading)):
+        heading, separator = found
+        reading.notes.append(f"The paths are in {heading!r}.")
+        paths.read_paths(frame[heading], separator, reading)
+    elif reading.form == "paths":
+        raise InputError(f"No column holds paths such as A > B > C. {cells.describe_columns(frame)}")
+    elif may_be_edges and (edges := find_edge_columns(frame, reading)):
+        read_edges(frame, edges, reading)
+    else:
+        read_columns(frame, chosen or choose_levels(frame, has_header, reading), has_header, reading)
 
 
-def _path_column(frame: pd.DataFrame, chosen: list[str] | None, forced: bool) -> tuple[str, str] | None:
-    """The column that holds whole paths, and their separator."""
-    candidates = chosen or text_columns(frame)
-    if chosen and len(chosen) > 1:
-        return None
-    if not forced and sum(map(headings.names_level, candidates)) > 1:
-        candidates = [h for h in candidates if headings.names_level(h) or headings.says(h, headings.PATHS)]
+def _find_path_column(frame: pd.DataFrame, reading: Reading) -> tuple[str, str] | None:
+    """Finds the column that holds whole paths, and their separator."""
+    texts = [heading for heading in frame if not headings.says(heading, headings.IDS, headings.REMARKS)]
+    texts = [heading for heading in texts or frame if not cells.holds_numbers(frame[heading])]
     found = {}
-    for heading in candidates:
-        cells = headings.sample(frame[heading])
-        separator = paths.find_separator(cells, forced)
-        expected = forced or len(candidates) == 1 or headings.says(heading, headings.PATHS)
-        if separator and (expected or len({cell.partition(" > ")[0] for cell in cells}) < len(set(cells))):
-            found[heading] = separator
+    for heading in texts:
+        names = [name for name in cells.sample_names(frame[heading]) if "</" not in name]  # HTML is no path.
+        is_expected = reading.form == "paths" or len(texts) == 1 or headings.says(heading, headings.PATHS)
+        is_forced = reading.form == "paths" or (is_expected and " > " in "".join(names))
+        separator = paths.find_separator(names, is_forced)
+        if separator and not cells.holds_files(frame[heading]):
+            tops = {name.partition(separator)[0].strip() for name in names}
+            if is_expected or (separator in paths.ARROWS and len(tops) < len(names)):
+                found[heading] = separator
     if len(found) > 1:
-        raise InputError(
-            f"Several columns hold paths. {headings.columns_text(frame[list(found)])}\n"
-            f"Choose one, as in {option('levels', list(found)[:1])}."
-        )
+        example = option("levels", list(found)[:1])
+        raise InputError(f"The columns {listed(list(found))} all hold paths. Choose one, as in {example}.")
     return next(iter(found.items()), None)
 
 
 def _find_start(grid: Grid, levels: Levels | None) -> tuple[int, bool]:
-    """The table's first row, and whether that is a header."""
+    """Finds the table's first row, and tells whether that is a header."""
     top = dict(islice(grid.rows.items(), _HEADER_WITHIN))
     start = grid.header_row()
-    if levels is not None:
-        wanted = {loose(str(level)) for level in levels}
-        if not all(name.removeprefix("column").isdecimal() for name in wanted):
-            return next((row for row, cells in top.items() if wanted <= set(map(loose, cells))), start), True
+    wanted = {fold_name(str(level)) for level in levels or ()}
+    if not all(name.removeprefix("column").isdecimal() for name in wanted):
+        headers = (number for number, row in top.items() if wanted <= set(map(fold_name, row)))
+        return next(headers, start), True
+    # Classes come again in other rows, and headings do not. A header that is repeated whole counts once.
+    counts = Counter(chain.from_iterable(map(set, set(map(tuple, grid.rows.values())))))
+    recurring = [number for number, row in top.items() if any(cell and counts[cell] > 1 for cell in row)]
     # The header may lie one row down, under group headings, or after a gap, under export details.
-    known = {
-        row: count
-        for row, cells in top.items()
-        if (row <= start + 1 or row - 1 not in top)
-        and 2 * (count := sum(map(headings.is_heading, cells))) > max(2, sum(map(bool, cells)))
-    }
-    for row in sorted(known, key=known.__getitem__, reverse=True):
-        # Classes can be named like headings, as `Group A` is, but then they come again in their column.
-        if not any(_repeats_below(grid, above) for above in top if min(start, row) <= above <= row):
-            return row, True
-    counts = Counter(chain.from_iterable(map(set, grid.rows.values())))
-    del counts[""]
-    spellings = {cell: spelling_key(cell) for cell in islice(counts, _ROWS_COMPARED)}
-    alike = Counter(spellings.values())
-    recurring = {cell for cell, count in counts.items() if count > 1 or alike[spellings.get(cell, "")] > 1}
-    if _is_header(grid, start, recurring, numbered=levels is not None):
+    familiar = {number: sum(map(headings.is_heading, row)) for number, row in top.items()}
+    best = max(
+        (number for number in top if number <= start + 1 or number - 1 not in top), key=familiar.__getitem__
+    )
+    is_familiar = familiar[best] > 3 or 2 * familiar[best] > max(2, sum(map(bool, top[best])))
+    if is_familiar and not _repeats_below(grid, best) and (best == start or start not in recurring):
+        return best, True
+    if start not in recurring and _is_header(grid, start, numbered=bool(wanted)):
         return start, True
     # Short rows at the top are classes, unless a gap sets them apart as a title.
+    start = min([start, *recurring])
     while start - 1 in grid.rows:
         start -= 1
-    lone = [row for row, cells in grid.rows.items() if row >= start and sum(map(bool, cells)) == 1]
-    if lone == [start] and recurring.isdisjoint(grid.rows[start]):
+    lone = [number for number, row in grid.rows.items() if number >= start and sum(map(bool, row)) == 1]
+    if lone == [start] and start not in recurring:
         raise InputError(
             f"Row {start} ({''.join(grid.rows[start])[:60]}) may be a title or a class. "
             "Put an empty row under a title, or a header above a class."
         )
-    return next((row for row, cells in top.items() if row < start and cells[0] in recurring), start), False
+    return start, False
 
 
-def _repeats_below(grid: Grid, row: int) -> bool:
-    first = grid.rows[row]
-    below = (
-        cells
-        for number, cells in islice(grid.rows.items(), _ROWS_COMPARED)
-        if number > row and cells != first
-    )
-    return any(cell and cell == other for cells in below for cell, other in zip(first, cells, strict=False))
+def _repeats_below(grid: Grid, number: int) -> bool:
+    """Tells whether a cell of this row comes again in its own column."""
+    first = grid.rows[number]
+    below = (row for other, row in grid.rows.items() if other > number and row != first)
+    return any(cell and cell == same for row in below for cell, same in zip(first, row, strict=False))
 
 
-def _is_header(grid: Grid, start: int, recurring: set[str], numbered: bool) -> bool:
-    """Judges a row that has few familiar headings: classes come again further down, headings do not."""
-    first = [cell for cell in grid.rows[start] if cell]
-    body = [cells for row, cells in grid.rows.items() if row > start]
-    if not body:
-        raise unknown_form("it has a single row")
-    if any(cell in recurring or NUMBER.fullmatch(cell) or " > " in cell for cell in first):
-        return False
-    if any(map(headings.is_heading, first)) or _tops_numbers(grid, start):
-        return True
-    if numbered or (grid.rows[start][0] and not body[0][0]):  # The second row leaves its parent blank.
-        return False
-    loners = sum(bool(cells[0]) and recurring.isdisjoint(cells) for cells in body)
-    heads = sum(bool(cells[0]) and not below[0] for cells, below in pairwise(body))
-    if len(body) >= 8 and 20 * (loners - heads) <= len(body):
-        return True
-    places = [place for place, cell in enumerate(grid.rows[start], start=1) if cell]
-    raise InputError(
-        f"Row {start} ({', '.join(first)[:200]}) may be a header or the first class. For a header, use "
-        f"{option('levels', first[:32])}. For a class, number the columns: {option('levels', places[:32])}."
-    )
-
-
-def _tops_numbers(grid: Grid, start: int) -> bool:
-    """True if a word of this row stands above a column of numbers."""
+def _is_header(grid: Grid, start: int, numbered: bool) -> bool:
+    """Judges a first row whose cells occur nowhere else, and refuses one that could be a class too."""
+    texts = list(filter(None, grid.rows[start]))
     below = grid.table(start + 1, header=False)
-    return any(
-        cell and f"column {place}" in below and headings.holds_numbers(below[f"column {place}"])
-        for place, cell in enumerate(grid.rows[start], start=1)
+    if below.empty or any(NUMBER.fullmatch(text) or " > " in text for text in texts):
+        return below.empty
+    headed = {f"column {place}": cell for place, cell in enumerate(grid.rows[start], start=1) if cell}
+    if any(map(headings.is_heading, texts)) or any(below.filter(list(headed)).apply(cells.holds_numbers)):
+        return True
+    if numbered or not below.iloc[0, 0]:  # The second row of an outline leaves its parent blank.
+        return False
+    ordered = Nesting(below).sort(
+        [heading for heading in below if not cells.holds_numbers(below[heading])][:MAX_DEPTH]
+    )
+    places = [int(heading.removeprefix("column ")) for heading in ordered]
+    names = [headed[heading] for heading in ordered if heading in headed]
+    raise InputError(
+        f"Row {start} ({listed(texts, most=5)}) may be a header or a class. Name the levels, coarsest first:"
+        f"\n  {option('levels', names)}: for a header"
+        f"\n  {option('levels', places)}: for a class"
     )
