@@ -35,7 +35,7 @@ _HOMES = {
     "predict": "inference.prediction",
     "evaluate": "inference.evaluation",
     "calibrate": "inference.evaluation",
-    "export": "serving",
+    "export": "inference.exporting",
     "compare": "studies",
 }
 _MODULES = [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]

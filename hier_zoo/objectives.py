@@ -36,7 +36,7 @@ class Objective(keras.layers.Layer):
         self.built = True
 
     def level_losses(self, batch: Batch, loss: keras.Loss) -> list[Tensor]:
-        """One `(b,)` loss per level, zero where the level's label is unknown."""
+        """Returns one `(b,)` loss per level, zero where the level's label is unknown."""
         losses = []
         for target, score in zip(batch.targets, batch.scores, strict=True):
             known = ops.sum(target, axis=-1, keepdims=True)
@@ -44,7 +44,7 @@ class Objective(keras.layers.Layer):
         return losses
 
     def extra_loss(self, batch: Batch) -> Tensor:
-        """A `(b,)` term that the level weights do not scale."""
+        """Returns a `(b,)` term that the level weights do not scale."""
         return 0.0
 
 
@@ -54,13 +54,12 @@ class TeacherForcing(Objective):
 
     def level_losses(self, batch: Batch, loss: keras.Loss) -> list[Tensor]:
         if batch.training:
-            forced = [
-                batch.model.get_layer(f"level{level + 1}_prior").forced(
-                    batch.scores[level], batch.scores[level - 1], batch.targets[level - 1]
-                )
-                for level in range(1, len(batch.scores))
-            ]
-            batch = replace(batch, scores=[batch.scores[0], *forced])
+            forced = batch.scores[:1]
+            for level in range(1, len(batch.scores)):
+                prior = batch.model.get_layer(f"level{level + 1}_prior")
+                parent_scores, parent_targets = batch.scores[level - 1], batch.targets[level - 1]
+                forced.append(prior.force_parent(batch.scores[level], parent_scores, parent_targets))
+            batch = replace(batch, scores=forced)
         return super().level_losses(batch, loss)
 
 
@@ -79,13 +78,17 @@ class ConsistencyPenalty(Objective):
     def level_losses(self, batch: Batch, loss: keras.Loss) -> list[Tensor]:
         losses = super().level_losses(batch, loss)
         for level in range(1, len(losses)):
-            parents, scores, above = batch.model.taxonomy.parents[level], batch.scores[level], level - 1
-            predicted_parent = ops.argmax(batch.scores[above], axis=-1, keepdims=True)
-            true_parent = ops.argmax(batch.targets[above], axis=-1, keepdims=True)
-            consistent = ops.any(ops.take(parents, ops.argmax(scores, -1), axis=0) == predicted_parent, -1)
+            parents = batch.model.taxonomy.parents[level]
+            scores, parent_targets = batch.scores[level], batch.targets[level - 1]
+            predicted_parent = ops.argmax(batch.scores[level - 1], axis=-1, keepdims=True)
+            parents_of_predicted = ops.take(parents, ops.argmax(scores, axis=-1), axis=0)
+            is_consistent = ops.any(parents_of_predicted == predicted_parent, axis=-1)
+
+            true_parent = ops.argmax(parent_targets, axis=-1, keepdims=True)
             is_child = ops.any(ops.equal(parents, ops.expand_dims(true_parent, -1)), axis=-1)
-            outside = ops.sum(ops.where(is_child, 0.0, softmax(scores)), axis=-1)
-            penalty = ops.where(consistent, 0.0, outside) * ops.sum(batch.targets[above], axis=-1)
+            mass_outside = ops.sum(ops.where(is_child, 0.0, softmax(scores)), axis=-1)
+            parent_is_known = ops.sum(parent_targets, axis=-1)
+            penalty = ops.where(is_consistent, 0.0, mass_outside) * parent_is_known
             losses[level] = (1 - self.weight) * losses[level] + self.weight * penalty
         return losses
 
@@ -120,16 +123,18 @@ class Reconstruction(Objective):
         self.weight = weight
         hidden = [(count, "relu") for count in self.units]
         self.decoders = [
-            self._stack((math.prod(shape),), [*hidden, (math.prod(image_shape), "sigmoid")])
+            self._stack_dense((math.prod(shape),), [*hidden, (math.prod(image_shape), "sigmoid")])
             for shape in capsule_shapes
         ]
         if merge:
             *size, channels = image_shape
-            self.merger = self._stack(
+            self.merger = self._stack_dense(
                 (*size, channels * len(capsule_shapes)), [(4, "relu"), (channels, None)]
             )
 
-    def _stack(self, shape: Sequence[int], layers: Sequence[tuple[int, str | None]]) -> keras.Sequential:
+    def _stack_dense(
+        self, shape: Sequence[int], layers: Sequence[tuple[int, str | None]]
+    ) -> keras.Sequential:
         dense = [keras.layers.Dense(*layer, dtype=self.dtype_policy) for layer in layers]
         return keras.Sequential([keras.Input(shape), *dense])
 
@@ -146,7 +151,7 @@ class Reconstruction(Objective):
         if self.merge:
             merged = ops.cast(self.merger(ops.concatenate(images[::-1], axis=-1)), "float32")
             return self.weight * ops.mean(ops.square(merged - pixels(batch.images)), axis=(1, 2, 3))
-        return self.weight * ops.sum(ops.square(images[0] - pixels.resized(batch.images) / 255), (1, 2, 3))
+        return self.weight * ops.sum(ops.square(images[0] - pixels.resize(batch.images) / 255), (1, 2, 3))
 
     def get_config(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("image_shape", "units", "merge", "weight")}

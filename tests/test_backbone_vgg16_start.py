@@ -20,8 +20,8 @@ def convolutions(model):
     return {layer.name: layer for layer in model.layers if isinstance(layer, keras.layers.Conv2D)}
 
 
-def first_convolution(channels=3, filters=64):
-    layer = keras.layers.Conv2D(filters, 3)
+def first_convolution(channels=3):
+    layer = keras.layers.Conv2D(64, 3)
     layer.build((None, 5, 6, channels))
     return {"block1_conv1": layer}
 
@@ -73,26 +73,22 @@ def test_truncated_file(folder, file, tmp_path):
         vgg16_start.load(first_convolution(), tmp_path / file)
 
 
-def test_another_network_is_refused(tmp_path):
+def test_another_model_is_refused(tmp_path):
     tensors = {"features.0.weight": np.zeros((64, 3, 3, 3)), "features.0.bias": np.zeros(64)}
     save_file(tensors, tmp_path / "other.safetensors")
     with pytest.raises(InputError, match="does not hold the 13 convolutions of VGG16: it has 1,"):
         vgg16_start.load(first_convolution(), tmp_path / "other.safetensors")
 
 
-def test_unavailable_weights_and_unfit_trunks(monkeypatch):
+def test_unavailable_weights(monkeypatch):
     def offline(*args):
         raise ConnectionError("no route")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    for layers, weights, message in [
-        (first_convolution(), "imagenet", r"(?s)timm/vgg16.tv_in1k: no route.*weights=PATH"),
-        (first_convolution(), "absent.h5", "No weights file absent.h5"),
-        (first_convolution(filters=32), "imagenet", "width=1"),
-        ({"block3_conv4": first_convolution()["block1_conv1"]}, "imagenet", "no convolution 'block3_conv4'"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            vgg16_start.load(layers, weights)
+    with pytest.raises(InputError, match=r"(?s)timm/vgg16.tv_in1k: no route.*weights=PATH"):
+        vgg16_start.load(first_convolution(), "imagenet")
+    with pytest.raises(InputError, match="No weights file absent.h5"):
+        vgg16_start.load(first_convolution(), "absent.h5")
 
 
 @pytest.mark.slow

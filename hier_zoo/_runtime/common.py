@@ -1,4 +1,4 @@
-"""The types and the decorator that all Keras code here shares."""
+"""The few names that all Keras code here shares."""
 
 from typing import Any
 
@@ -8,3 +8,7 @@ Tensor = Any
 Shape = tuple[Any, ...]
 
 serializable = keras.saving.register_keras_serializable(package="hier_zoo")
+
+
+def is_tensorflow() -> bool:
+    return keras.backend.backend() == "tensorflow"

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from hier_zoo._runtime.common import Tensor
+from hier_zoo._runtime.common import Tensor, is_tensorflow
 
 
 def custom_gradient(function: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
@@ -43,7 +43,7 @@ def custom_gradient(function: Callable[..., tuple[Any, Any]]) -> Callable[..., A
         graph = get_graphs().get_concrete_function(*values, **settings)
         return graph(*values)
 
-    return apply_in_own_graph if keras.backend.backend() == "tensorflow" else apply
+    return apply_in_own_graph if is_tensorflow() else apply
 
 
 def fused_batch_norm(

@@ -1,8 +1,8 @@
 """The papers' own VGG-like backbones."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import keras
 
@@ -56,8 +56,16 @@ class ConvStyle:
             outputs.append(x)
         return [outputs[1], outputs[2], outputs[-1]]
 
+    def list_kernel_shapes(self, blocks: Sequence[int]) -> dict[str, tuple[int, ...]]:
+        """Returns the kernel shapes that `add_blocks` would make for RGB images, by layer name."""
+        shapes: dict[str, tuple[int, ...]] = {}
+        channels = 3
+        for number, units in enumerate(blocks, start=1):
+            filters = self.scale_width(FILTERS[number - 1])
+            for unit in range(1, units + 1):
+                shapes[f"block{number}_conv{unit}"] = (3, 3, channels, filters)
+                channels = filters
+        return shapes
+
     def count_weights(self, blocks: Sequence[int]) -> int:
-        channels = [3]
-        for filters, units in zip(FILTERS, blocks, strict=False):
-            channels += [self.scale_width(filters)] * units
-        return sum(9 * before * after for before, after in pairwise(channels))
+        return sum(map(math.prod, self.list_kernel_shapes(blocks).values()))

@@ -12,7 +12,7 @@ CHECKPOINT = "model.safetensors"
 
 
 def download(repository: str, file: str, instead: str) -> Path:
-    """The file in the Hub's local cache, fetched if need be. `instead` says what to pass when that fails."""
+    """Fetches a file into the Hub's cache, unless it is there. `instead` says what to pass if that fails."""
     try:
         return Path(huggingface_hub.hf_hub_download(repository, file))
     except Exception as error:  # The client's errors share no base class, and differ between its versions.
@@ -24,7 +24,7 @@ def download(repository: str, file: str, instead: str) -> Path:
 
 
 def read_tensors(path: Path, instead: str, prefix: str = "") -> dict[str, np.ndarray]:
-    """The tensors of a safetensors file whose names start with `prefix`, as float32."""
+    """Reads the tensors of a safetensors file whose names start with `prefix`, as float32."""
     try:
         with safetensors.safe_open(path, framework="np") as file:
             names = [name for name in list(file.keys()) if name.startswith(prefix)]

@@ -7,7 +7,9 @@ import h5py
 import keras
 import numpy as np
 
+from hier_zoo.backbones.base import ConvStyle
 from hier_zoo.backbones.built import is_published
+from hier_zoo.backbones.catalog import BACKBONES
 from hier_zoo.backbones.checkpoints import CHECKPOINT, download, read_tensors
 from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PathLike
@@ -16,15 +18,7 @@ REPOSITORY = "timm/vgg16.tv_in1k"
 INSTEAD = (
     f"weights=PATH, either {CHECKPOINT} of https://huggingface.co/{REPOSITORY} or a Keras VGG16 .h5 file"
 )
-FILTERS = {
-    f"block{block}_conv{unit}": filters
-    for block, (units, filters) in enumerate([(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)], start=1)
-    for unit in range(1, units + 1)
-}
-KERNEL_SHAPES = {
-    name: (3, 3, inputs, filters)
-    for (name, filters), inputs in zip(FILTERS.items(), [3, *FILTERS.values()], strict=False)
-}
+BLOCKS = BACKBONES["base_c"].blocks  # Base-C has VGG16's convolutions, under the same names.
 Parameters = tuple[np.ndarray, np.ndarray]
 
 
@@ -33,57 +27,53 @@ def load(convolutions: dict[str, keras.layers.Conv2D], weights: PathLike) -> Non
 
     For grey images the first kernel is summed over colour, which equals feeding grey as RGB.
     """
-    for name, layer in convolutions.items():
-        _require_fit(name, tuple(layer.kernel.shape))
     path = download(REPOSITORY, CHECKPOINT, INSTEAD) if is_published(weights) else Path(weights).expanduser()
-    trained = _read(path)
+    trained = _read_convolutions(path)
     for name, layer in convolutions.items():
         kernel, bias = trained[name]
-        layer.set_weights([kernel.sum(2, keepdims=True) if layer.kernel.shape[2] == 1 else kernel, bias])
+        if layer.kernel.shape[2] == 1:
+            kernel = kernel.sum(axis=2, keepdims=True)
+        layer.set_weights([kernel, bias])
 
 
-def _require_fit(name: str, shape: tuple[int, ...]) -> None:
-    if name not in KERNEL_SHAPES:
-        raise InputError(f"VGG16 has no convolution {name!r}. Use backbone='base_c', or weights=None.")
-    if shape != KERNEL_SHAPES[name] and (name, shape) != ("block1_conv1", (3, 3, 1, 64)):
-        raise InputError(
-            f"VGG16's {name} is {KERNEL_SHAPES[name]}, this backbone's is {shape}. "
-            "Its weights need width=1 and grey or RGB images; otherwise pass weights=None."
-        )
-
-
-def _read(path: Path) -> dict[str, Parameters]:
+def _read_convolutions(path: Path) -> dict[str, Parameters]:
     if not path.is_file():
         raise InputError(f"No weights file {path}. Pass weights='imagenet', or {INSTEAD}.")
-    found = _from_keras(path) if path.suffix.lower() in (".h5", ".hdf5") else _from_torch(path)
-    in_order = [found[key] for key in sorted(found, key=lambda key: list(map(int, re.findall(r"\d+", key))))]
+    found = _read_keras_file(path) if path.suffix.lower() in (".h5", ".hdf5") else _read_torch_file(path)
+    in_order = [found[key] for key in sorted(found, key=_find_numbers)]
     shapes = [(kernel.shape, bias.shape) for kernel, bias in in_order]
-    if shapes != [(shape, shape[-1:]) for shape in KERNEL_SHAPES.values()]:
+    expected = ConvStyle().list_kernel_shapes(BLOCKS)
+    if shapes != [(shape, shape[-1:]) for shape in expected.values()]:
         raise InputError(
             f"{path} does not hold the 13 convolutions of VGG16: it has {len(shapes)}, "
             f"of shapes [{listed([kernel for kernel, _ in shapes], most=13)}]. Pass {INSTEAD}."
         )
-    return dict(zip(KERNEL_SHAPES, in_order, strict=True))
+    return dict(zip(expected, in_order, strict=True))
 
 
-def _from_torch(path: Path) -> dict[str, Parameters]:
+def _find_numbers(key: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", key)]
+
+
+def _read_torch_file(path: Path) -> dict[str, Parameters]:
     tensors = read_tensors(path, INSTEAD, prefix="features.")
-    return {
-        key: (kernel.transpose(2, 3, 1, 0), tensors[bias])
-        for key, kernel in tensors.items()
-        if kernel.ndim == 4 and (bias := key.replace(".weight", ".bias")) in tensors
-    }
+    found = {}
+    for key, kernel in tensors.items():
+        bias = tensors.get(key.replace(".weight", ".bias"))
+        if kernel.ndim == 4 and bias is not None:
+            found[key] = (kernel.transpose(2, 3, 1, 0), bias)
+    return found
 
 
-def _from_keras(path: Path) -> dict[str, Parameters]:
-    """Every group of one kernel and one bias, which is how all Keras versions store a convolution."""
+def _read_keras_file(path: Path) -> dict[str, Parameters]:
+    """Reads every group of one kernel and one bias, which is how all Keras versions store a convolution."""
     found = {}
 
     def collect(key: str, item: object) -> None:
-        if isinstance(item, h5py.Group):
-            arrays = sorted((a for a in item.values() if isinstance(a, h5py.Dataset)), key=lambda a: -a.ndim)
-            if [array.ndim for array in arrays] == [4, 1]:
-                found[key] = (arrays[0][()], arrays[1][()])
+        members = item.values() if isinstance(item, h5py.Group) else ()
+        by_rank = {member.ndim: member for member in members if isinstance(member, h5py.Dataset)}
+        if by_rank.keys() == {4, 1}:
+            found[key] = (by_rank[4][()], by_rank[1][()])
 
     try:
         with h5py.File(path) as file:

@@ -32,11 +32,11 @@ class AttentionFusion(keras.layers.Layer):
     def build(self, shapes: Sequence[Shape]) -> None:
         pairs, width = (len(shapes), len(shapes)), shapes[0][-1]
         self.kernel = self.add_weight(
-            shape=(*pairs, width, self.units), initializer=_glorot(width, self.units), name="kernel"
+            shape=(*pairs, width, self.units), initializer=_make_glorot(width, self.units), name="kernel"
         )
         self.bias = self.add_weight(shape=(*pairs, self.units), initializer="zeros", name="bias")
         self.vector = self.add_weight(
-            shape=(*pairs, self.units), initializer=_glorot(self.units, 1), name="vector"
+            shape=(*pairs, self.units), initializer=_make_glorot(self.units, 1), name="vector"
         )
         self.offset = self.add_weight(shape=pairs, initializer="zeros", name="offset")
 
@@ -60,7 +60,7 @@ class AttentionFusion(keras.layers.Layer):
         return {**super().get_config(), "units": self.units}
 
 
-def _glorot(fan_in: int, fan_out: int) -> keras.Initializer:
-    """What a separate dense layer would start from; Keras would count the stacked axes as fan."""
+def _make_glorot(fan_in: int, fan_out: int) -> keras.Initializer:
+    """Returns the start of a separate dense layer. Keras would count the stacked axes as fan."""
     limit = math.sqrt(6 / (fan_in + fan_out))
     return keras.initializers.RandomUniform(-limit, limit)

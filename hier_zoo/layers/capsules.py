@@ -18,22 +18,22 @@ def squash(vectors: Tensor) -> Tensor:
     return vectors * (squared / (1 + squared) * ops.rsqrt(squared + EPSILON))
 
 
-def capsule_count(values: int, dim: int) -> int:
-    return -(-values // dim)
+def count_capsules(values: int, dim: int) -> int:
+    return math.ceil(values / dim)
 
 
-def _cut(features: Tensor, dim: int) -> Tensor:
+def _cut_into_capsules(features: Tensor, dim: int) -> Tensor:
     """Flattens all but the batch axis into capsules of size `dim`, padding the last with zeros."""
     values = math.prod(features.shape[1:])
     flat = ops.reshape(features, (-1, values))
     if values % dim:
         flat = ops.pad(flat, [[0, 0], [0, -values % dim]])
-    return ops.reshape(flat, (-1, capsule_count(values, dim), dim))
+    return ops.reshape(flat, (-1, count_capsules(values, dim), dim))
 
 
 @serializable
 class Squash(keras.layers.Layer):
-    """`squash` over the last axis."""
+    """Applies `squash` to the last axis."""
 
     def call(self, vectors: Tensor) -> Tensor:
         return ops.cast(squash(vectors), self.compute_dtype)
@@ -51,10 +51,10 @@ class PrimaryCapsules(Squash):
         self.dim = dim
 
     def call(self, features: Tensor) -> Tensor:
-        return super().call(_cut(features, self.dim))
+        return super().call(_cut_into_capsules(features, self.dim))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return (input_shape[0], capsule_count(math.prod(input_shape[1:]), self.dim), self.dim)
+        return (input_shape[0], count_capsules(math.prod(input_shape[1:]), self.dim), self.dim)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "dim": self.dim}
@@ -68,14 +68,14 @@ class JoinParents(keras.layers.Layer):
     """
 
     def call(self, primary: Tensor, parents: Tensor) -> Tensor:
-        return ops.concatenate([_cut(primary, parents.shape[-1]), parents], axis=1)
+        return ops.concatenate([_cut_into_capsules(primary, parents.shape[-1]), parents], axis=1)
 
     def compute_output_shape(self, primary_shape: Shape, parents_shape: Shape) -> Shape:
         batch, count, dim = parents_shape
-        return (batch, capsule_count(math.prod(primary_shape[1:]), dim) + count, dim)
+        return (batch, count_capsules(math.prod(primary_shape[1:]), dim) + count, dim)
 
 
-def lengths(capsules: Tensor) -> Tensor:
+def measure_lengths(capsules: Tensor) -> Tensor:
     return ops.sqrt(ops.sum(ops.square(ops.cast(capsules, "float32")), axis=-1) + EPSILON)
 
 
@@ -87,7 +87,7 @@ class CapsuleLengths(keras.layers.Layer):
         super().__init__(**{**kwargs, "dtype": "float32"})
 
     def call(self, capsules: Tensor) -> Tensor:
-        return lengths(capsules)
+        return measure_lengths(capsules)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape[:-1]

@@ -41,17 +41,19 @@ class Conv3x3(keras.layers.Conv2D):
         super().__init__(filters, kernel_size, padding=padding, **kwargs)
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
-        largest = LARGEST_SIDE if self.filters >= MANY_FILTERS else TILE
-        small = training and max(inputs.shape[1:3]) <= largest
-        is_native = self.compute_dtype == "bfloat16" and hardware.has_native_bfloat16()
-        stock_is_best = not small if self.compute_dtype == "float32" else is_native
+        largest_side = LARGEST_SIDE if self.filters >= MANY_FILTERS else TILE
+        winograd_pays = training and max(inputs.shape[1:3]) <= largest_side
+        if self.compute_dtype == "float32":
+            stock_is_best = not winograd_pays
+        else:
+            stock_is_best = self.compute_dtype == "bfloat16" and hardware.has_native_bfloat16()
         if stock_is_best or hardware.has_gpu():
             return super().call(inputs)
         images, kernel = ops.cast(inputs, "float32"), ops.cast(self.kernel, "float32")
         if self.compute_dtype != "float32":
             # Changes no value. It keeps XLA from fusing the cast into the convolution, which gives garbage.
             images = ops.clip(images, -1e30, 1e30)
-        convolved = (winograd if small else self.convolution_op)(images, kernel)
+        convolved = winograd(images, kernel) if winograd_pays else self.convolution_op(images, kernel)
         return self.activation(ops.cast(convolved, self.compute_dtype) + self.bias)
 
 
@@ -68,15 +70,18 @@ def winograd(images: Tensor, kernel: Tensor) -> Tensor:
     """
     _, height, width, channels = images.shape
     filters = kernel.shape[-1]
-    rows, columns = _transforms(height), _transforms(width)
+    rows, columns = _make_transforms(height), _make_transforms(width)
+    # Transform the kernel, and then the tiles of the images along each axis.
     taps = ops.matmul(np.kron(rows.kernel, columns.kernel), ops.reshape(kernel, (9, -1)))
     taps = ops.reshape(taps, (rows.products, 1, columns.products, channels, filters))
-
     x = ops.reshape(ops.transpose(images, (1, 2, 0, 3)), (height, -1))
     x = ops.matmul(rows.inputs, x)
     x = ops.matmul(columns.inputs[None], ops.reshape(x, (len(rows.inputs), width, -1)))
-    # The taps are broadcast over the rows of tiles, which is cheaper than moving that axis.
+
+    # Multiply. The taps are broadcast over the rows of tiles, which is cheaper than moving that axis.
     x = ops.matmul(ops.reshape(x, (rows.products, rows.tiles, columns.products, -1, channels)), taps)
+
+    # Transform back along each axis.
     x = ops.matmul(columns.outputs[None], ops.reshape(x, (len(rows.inputs), len(columns.inputs), -1)))
     x = ops.matmul(rows.outputs, ops.reshape(x, (len(rows.inputs), -1)))
     return ops.transpose(ops.reshape(x, (height, width, -1, filters)), (2, 0, 1, 3))
@@ -99,7 +104,7 @@ class Transforms(NamedTuple):
 
 
 @cache
-def _transforms(size: int) -> Transforms:
+def _make_transforms(size: int) -> Transforms:
     if size == 1:  # Only the middle tap meets a pixel.
         return Transforms(*(np.array([row], "float32") for row in ([1], [0, 1, 0], [1])))
     tile = min(size, TILE)

@@ -65,8 +65,8 @@ class ConditionalPrior(keras.layers.Layer):
     def call(self, own: Tensor, parent: Tensor) -> Tensor:
         return own + ops.matmul(softmax(parent), self.matrix)
 
-    def forced(self, logits: Tensor, parent: Tensor, true_parent: Tensor) -> Tensor:
-        """The `logits` that this layer would have given from the true parent, wherever that is known."""
+    def force_parent(self, logits: Tensor, parent: Tensor, true_parent: Tensor) -> Tensor:
+        """Returns the `logits` that this layer would have given from the true parent, where it is known."""
         known = ops.sum(true_parent, axis=-1, keepdims=True)
         return logits + ops.matmul(true_parent - known * softmax(parent), self.matrix)
 

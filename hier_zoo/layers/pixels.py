@@ -6,6 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
+from keras.initializers import Constant
 from PIL import Image
 
 from hier_zoo._runtime.common import Shape, Tensor, serializable
@@ -13,7 +14,7 @@ from hier_zoo._runtime.common import Shape, Tensor, serializable
 
 @serializable
 class Pixels(keras.layers.Layer):
-    """Turns 0-255 pixels into what a trunk expects: resized to `shape`, grey repeated, standardised.
+    """Turns 0-255 pixels into what a backbone expects: resized to `shape`, grey repeated, standardised.
 
     Without `mean` and `std` the scale is a placeholder that `adapt` may replace. With them it
     belongs to pretrained weights and stays fixed, and resizing is bicubic rather than bilinear.
@@ -34,34 +35,31 @@ class Pixels(keras.layers.Layer):
 
     def build(self, input_shape: Shape) -> None:
         if self.fixed is None:
-            self.mean, self.std = (
-                self.add_weight(
-                    shape=(), initializer=keras.initializers.Constant(start), trainable=False, name=name
-                )
-                for name, start in (("mean", 120.0), ("std", 64.0))
-            )
+            self.mean = self.add_weight(shape=(), initializer=Constant(120.0), trainable=False, name="mean")
+            self.std = self.add_weight(shape=(), initializer=Constant(64.0), trainable=False, name="std")
 
     def adapt(self, mean: float, std: float) -> None:
         if self.fixed is None:
             self.mean.assign(mean)
             self.std.assign(std)
 
-    def resized(self, images: Tensor) -> Tensor:
+    def resize(self, images: Tensor) -> Tensor:
         images = ops.cast(images, "float32")
         if tuple(images.shape[1:3]) != self.shape[:2]:
-            rows, columns = (self._resampling(images.shape[axis + 1], self.shape[axis]) for axis in (0, 1))
-            images = ops.einsum("bhwc,yh->bywc", ops.einsum("bhwc,xw->bhxc", images, columns), rows)
+            images = ops.einsum("bhwc,xw->bhxc", images, self._make_filter(images.shape[2], self.shape[1]))
+            images = ops.einsum("bhwc,yh->bywc", images, self._make_filter(images.shape[1], self.shape[0]))
         if images.shape[-1] != self.shape[-1]:
             images = ops.repeat(ops.mean(images, axis=-1, keepdims=True), self.shape[-1], axis=-1)
         return images
 
-    def _resampling(self, before: int, after: int) -> np.ndarray:
-        """Pillow's antialiased filter as a matrix: the same on every backend, and XLA can compile it."""
+    def _make_filter(self, before: int, after: int) -> np.ndarray:
+        """Returns Pillow's antialiased filter as a matrix, which every backend and XLA treat alike."""
         method = Image.Resampling.BILINEAR if self.fixed is None else Image.Resampling.BICUBIC
-        return np.asarray(Image.fromarray(np.eye(before, dtype="float32")).resize((before, after), method))
+        identity = Image.fromarray(np.eye(before, dtype="float32"))
+        return np.asarray(identity.resize((before, after), method))
 
     def call(self, images: Tensor) -> Tensor:
-        images = self.resized(images)
+        images = self.resize(images)
         if self.reverse_channels:
             images = ops.flip(images, axis=-1)
         mean, std = (self.mean, self.std) if self.fixed is None else np.array(self.fixed, "float32")

@@ -9,7 +9,7 @@ import numpy as np
 from keras import ops
 
 from hier_zoo._runtime.common import Shape, Tensor, serializable
-from hier_zoo.layers.capsules import lengths, squash
+from hier_zoo.layers.capsules import measure_lengths, squash
 from hier_zoo.layers.softmax import softmax
 from hier_zoo.layers.votes import Votes
 
@@ -22,27 +22,28 @@ def route(
     sharpness: Tensor = None,
     training: bool = False,
 ) -> Tensor:
-    """Dynamic routing (Sabour et al. 2017) from `(b, i, e)` to `(b, k, d)` float32 capsules.
+    """Routes `(b, i, e)` capsules to `(b, k, d)` float32 ones by agreement (Sabour et al. 2017).
 
     `expected` `(b, k, d)` gates each vote by sigmoid(<vote, expected>). The gate is a scalar per
     vote, so it multiplies the sums' weights and not the votes. `sharpness` `(b, k, i)` scales the
     routing logits inside the softmax.
     """
     count, _, classes, _ = kernel.shape
-    votes = Votes(inputs, kernel, sums=2 * iterations - (expected is None) if training else 0)
+    agreements = iterations - 1 if expected is None else iterations
+    votes = Votes(inputs, kernel, sums=iterations + agreements if training else 0)
     gate = None if expected is None else ops.sigmoid(votes.agreement(expected))
 
-    def gated(weights: Tensor) -> Tensor:
+    def apply_gate(weights: Tensor) -> Tensor:
         return weights if gate is None else gate * weights
 
     uniform = ops.ones((ops.shape(inputs)[0], classes, count), "float32") if gate is None else gate
     capsules = squash(votes.weighted_sum(uniform) / classes)
     logits = 0.0
     for _ in range(iterations - 1):
-        logits += gated(votes.agreement(capsules))
+        logits += apply_gate(votes.agreement(capsules))
         scaled = logits if sharpness is None else sharpness * logits
         coupling = ops.swapaxes(softmax(ops.swapaxes(scaled, 1, 2)), 1, 2)
-        capsules = squash(votes.weighted_sum(gated(coupling)))
+        capsules = squash(votes.weighted_sum(apply_gate(coupling)))
     return capsules
 
 
@@ -71,8 +72,8 @@ class CapsuleRouting(keras.layers.Layer):
         return (inputs_shape[0], self.classes, self.dim)
 
     def get_config(self) -> dict[str, Any]:
-        names = ("classes", "dim", "iterations")
-        return {**super().get_config(), **{name: getattr(self, name) for name in names}}
+        own = {"classes": self.classes, "dim": self.dim, "iterations": self.iterations}
+        return {**super().get_config(), **own}
 
 
 @serializable
@@ -82,7 +83,7 @@ class TaxonomyRouting(CapsuleRouting):
     Votes are gated by their agreement with the parent capsules, routed under a mask made from the
     taxonomy, refined by attention to the parents, and layer-normalised. The top level has no
     parents: it routes plainly and attends to itself. Where text and code differ, this follows the
-    authors' code (docs/models.md).
+    authors' code.
 
     Args:
         parent_slots: Each class's parents, `(classes, most parents)`. None drops the mask.
@@ -123,29 +124,29 @@ class TaxonomyRouting(CapsuleRouting):
         self.fast_start = fast_start
 
     def build(self, inputs_shape: Shape, parents_shape: Shape | None = None) -> None:
-        def weight(name: str, shape: Shape, initializer: Any, autocast: bool = True) -> keras.Variable:
+        def add(name: str, shape: Shape, initializer: Any, autocast: bool = True) -> keras.Variable:
             return self.add_weight(shape=shape, initializer=initializer, name=name, autocast=autocast)
 
         super().build(inputs_shape)
         context_dim = self.dim if parents_shape is None else parents_shape[-1]
         if parents_shape is not None and self.agreement:
-            self.gate = weight("gate", (self.classes, parents_shape[1]), keras.initializers.Constant(0.5))
-            self.parent_transform = weight(
+            self.gate = add("gate", (self.classes, parents_shape[1]), keras.initializers.Constant(0.5))
+            self.parent_transform = add(
                 "parent_transform", (context_dim, self.dim), keras.initializers.RandomNormal(stddev=0.1)
             )
         heads = (self.num_heads, self.key_dim)
-        self.query_kernel = weight("query_kernel", (self.dim, *heads), "glorot_uniform")
-        self.key_kernel = weight("key_kernel", (context_dim, *heads), "glorot_uniform")
-        self.value_kernel = weight("value_kernel", (context_dim, *heads), "glorot_uniform")
+        self.query_kernel = add("query_kernel", (self.dim, *heads), "glorot_uniform")
+        self.key_kernel = add("key_kernel", (context_dim, *heads), "glorot_uniform")
+        self.value_kernel = add("value_kernel", (context_dim, *heads), "glorot_uniform")
         output_start = "zeros" if self.fast_start else "glorot_uniform"
-        self.output_kernel = weight("output_kernel", (*heads, self.dim), output_start)
-        self.query_bias = weight("query_bias", heads, "zeros")
-        self.key_bias = weight("key_bias", heads, "zeros")
-        self.value_bias = weight("value_bias", heads, "zeros")
-        self.output_bias = weight("output_bias", (self.dim,), "zeros")
+        self.output_kernel = add("output_kernel", (*heads, self.dim), output_start)
+        self.query_bias = add("query_bias", heads, "zeros")
+        self.key_bias = add("key_bias", heads, "zeros")
+        self.value_bias = add("value_bias", heads, "zeros")
+        self.output_bias = add("output_bias", (self.dim,), "zeros")
         gamma = 0.5 / math.sqrt(self.dim) if self.fast_start else 1.0
-        self.norm_gamma = weight("norm_gamma", (self.dim,), keras.initializers.Constant(gamma), False)
-        self.norm_beta = weight("norm_beta", (self.dim,), "zeros", False)
+        self.norm_gamma = add("norm_gamma", (self.dim,), keras.initializers.Constant(gamma), False)
+        self.norm_beta = add("norm_beta", (self.dim,), "zeros", False)
 
     def call(self, inputs: Tensor, parents: Tensor = None, *, training: bool = False) -> Tensor:
         expected = sharpness = None
@@ -154,30 +155,36 @@ class TaxonomyRouting(CapsuleRouting):
             if self.agreement:
                 # Summing over parents first avoids a (b, i, k, j) intermediate.
                 expected = ops.einsum("kj,bjd->bkd", self.gate, ops.matmul(parents, self.parent_transform))
-        routed = route(
-            inputs, ops.convert_to_tensor(self.kernel), self.iterations, expected, sharpness, training
-        )
+        kernel = ops.convert_to_tensor(self.kernel)
+        routed = route(inputs, kernel, self.iterations, expected, sharpness, training)
         queries = ops.cast(routed, inputs.dtype)
         attended = self._attend(queries, queries if parents is None else parents)
         return ops.cast(self._normalize(routed + ops.cast(attended, "float32")), inputs.dtype)
 
     def mask(self, parents: Tensor, count: int) -> Tensor:
-        """`(b, k, i)`: input i takes the row of parent i mod j, and leftover inputs take row 0."""
+        """Computes the `(b, k, i)` mask for `count` inputs.
+
+        Input i stands for parent i mod j, and leftover inputs for parent 0. Its entry rises with that
+        parent's length where class k is its child.
+        """
         if self.parent_slots is None:
             return 1.0
 
-        def soft(strength: Tensor) -> Tensor:
+        def soften(strength: Tensor) -> Tensor:
             step = ops.sigmoid(self.mask_slope * (strength - self.mask_center))
             return self.mask_low + (self.mask_high - self.mask_low) * step
 
-        positions, rows = np.arange(count, dtype="int32"), parents.shape[1]
-        row = np.where(positions < count - count % rows, positions % rows, 0)
-        is_child = ops.any(ops.equal(self.parent_slots[:, None, :], row[None, :, None]), axis=-1)
-        of_children = ops.take(soft(softmax(lengths(parents))), row, axis=1)
-        return ops.where(is_child, ops.expand_dims(of_children, 1), soft(ops.zeros((), "float32")))
+        parent_count = parents.shape[1]
+        parent_of_input = np.arange(count, dtype="int32") % parent_count
+        parent_of_input[count - count % parent_count :] = 0
+        is_child = ops.any(ops.equal(self.parent_slots[:, None, :], parent_of_input[None, :, None]), axis=-1)
+        strengths = softmax(measure_lengths(parents))
+        for_children = ops.take(soften(strengths), parent_of_input, axis=1)
+        for_others = soften(ops.zeros((), "float32"))
+        return ops.where(is_child, ops.expand_dims(for_children, 1), for_others)
 
     def _attend(self, capsules: Tensor, context: Tensor) -> Tensor:
-        """Keras' `MultiHeadAttention`, whose cuDNN kernel refuses some class counts.
+        """Attends as Keras' `MultiHeadAttention` does, whose cuDNN kernel refuses some class counts.
 
         The query and output kernels are folded into the context's side, which has the fewer capsules.
         """
@@ -186,17 +193,16 @@ class TaxonomyRouting(CapsuleRouting):
         def project(kernel: Tensor, bias: Tensor) -> Tensor:
             return ops.einsum("bje,ehc->bhjc", context, kernel) + ops.expand_dims(bias, 1)
 
-        def folded(vectors: Tensor, kernel: Tensor) -> Tensor:
+        def fold(vectors: Tensor, kernel: Tensor) -> Tensor:
             return ops.reshape(ops.matmul(vectors, kernel), (-1, heads * count, kernel.shape[-1]))
 
         # A constant 1 on each capsule carries the query's bias.
         query = ops.concatenate([self.query_kernel, self.query_bias[None]]) / math.sqrt(self.key_dim)
-        keys = folded(project(self.key_kernel, self.key_bias), ops.transpose(query, (1, 2, 0)))
-        scores = ops.einsum(
-            "bkd,bnd->bkn", ops.pad(capsules, [[0, 0], [0, 0], [0, 1]], constant_values=1), keys
-        )
+        keys = fold(project(self.key_kernel, self.key_bias), ops.transpose(query, (1, 2, 0)))
+        with_constant = ops.pad(capsules, [[0, 0], [0, 0], [0, 1]], constant_values=1)
+        scores = ops.einsum("bkd,bnd->bkn", with_constant, keys)
         weights = ops.cast(softmax(ops.reshape(scores, (-1, count))), scores.dtype)
-        values = folded(project(self.value_kernel, self.value_bias), self.output_kernel)
+        values = fold(project(self.value_kernel, self.value_bias), self.output_kernel)
         return ops.matmul(ops.reshape(weights, (-1, self.classes, heads * count)), values) + self.output_bias
 
     def _normalize(self, capsules: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from hier_zoo.backbones import Features, Trunk
 from hier_zoo.errors import InputError
 from hier_zoo.layers import AttentionFusion, ConditionalPrior
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.models.parts import Branches, PerLevel, classifier, joined, level_logits
+from hier_zoo.models.parts import Branches, PerLevel, add_logits, build_classifier, concatenate
 from hier_zoo.models.registry import register
 from hier_zoo.objectives import TeacherForcing
 from hier_zoo.taxonomy import Taxonomy
@@ -23,7 +23,7 @@ Link = Callable[[Tensor, Tensor], Tensor]
 SEO_UNITS = (256, 1024, 4096)
 
 
-def _branches(
+def _add_branches(
     taxonomy: Taxonomy,
     trunk: Trunk,
     units: PerLevel | None,
@@ -32,14 +32,17 @@ def _branches(
     link_taps: Link | None = None,
     link_branches: Link | None = None,
 ) -> tuple[Tensor, list[Tensor]]:
-    """The input, and each level's branch output. A link passes a level's tensor on to the next."""
-    features, branches = trunk.features(), Branches(trunk, dropout)
+    """Returns the input, and each level's branch output. A link passes a level's tensor on to the next."""
+    features = trunk.features()
+    branches = Branches(trunk, dropout)
+    widths = branches.choose_units(units, default_units or trunk.record.branch_units, taxonomy.depth)
     taps = features.vectors(taxonomy.depth)
-    widths = branches.units(units, default_units or trunk.record.branch_units, taxonomy.depth)
-    hidden = branches.open(taxonomy, list(accumulate(taps, link_taps)) if link_taps else taps, widths)
-    return features.images, branches.close(
-        list(accumulate(hidden, link_branches)) if link_branches else hidden
-    )
+    if link_taps:
+        taps = list(accumulate(taps, link_taps))
+    hidden = branches.open(taxonomy, taps, widths)
+    if link_branches:
+        hidden = list(accumulate(hidden, link_branches))
+    return features.images, branches.close(hidden)
 
 
 def _require_one_width(model: str, units: PerLevel | None) -> None:
@@ -57,9 +60,9 @@ def b_cnn(
     **trunk: Any,
 ) -> HierarchicalModel:
     """B-CNN: an independent branch per level, finer levels reading deeper blocks."""
-    return classifier(
-        *_branches(taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout), taxonomy
-    )
+    options = Trunk(backbone=backbone, **trunk)
+    images, branches = _add_branches(taxonomy, options, branch_units, dropout)
+    return build_classifier(images, branches, taxonomy)
 
 
 @register(paper="Zhang et al. 2021")
@@ -72,8 +75,9 @@ def h_cnn(
     **trunk: Any,
 ) -> HierarchicalModel:
     """H-CNN: each branch also reads the taps of the coarser levels."""
-    parts = _branches(taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout, link_taps=joined)
-    return classifier(*parts, taxonomy)
+    options = Trunk(backbone=backbone, **trunk)
+    images, branches = _add_branches(taxonomy, options, branch_units, dropout, link_taps=concatenate)
+    return build_classifier(images, branches, taxonomy)
 
 
 @register(paper="Seo & Shin 2019")
@@ -85,9 +89,10 @@ def h_cnn_seo(
     dropout: float = 0.5,
     **trunk: Any,
 ) -> HierarchicalModel:
-    """H-CNN for fashion: a B-CNN on a VGG19-style trunk."""
-    parts = _branches(taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout, SEO_UNITS)
-    return classifier(*parts, taxonomy)
+    """H-CNN for fashion: a B-CNN on a VGG19-style backbone."""
+    options = Trunk(backbone=backbone, **trunk)
+    images, branches = _add_branches(taxonomy, options, branch_units, dropout, SEO_UNITS)
+    return build_classifier(images, branches, taxonomy)
 
 
 @register(paper="Inoue et al. 2020")
@@ -102,8 +107,10 @@ def add_net(
     """Add-net: each branch's output is added to the next."""
     _require_one_width("add_net", branch_units)
     options = Trunk(backbone=backbone, **trunk)
-    parts = _branches(taxonomy, options, branch_units, dropout, [256], link_branches=keras.ops.add)
-    return classifier(*parts, taxonomy)
+    images, branches = _add_branches(
+        taxonomy, options, branch_units, dropout, [256], link_branches=keras.ops.add
+    )
+    return build_classifier(images, branches, taxonomy)
 
 
 @register(paper="Inoue et al. 2020")
@@ -116,10 +123,9 @@ def concat_net(
     **trunk: Any,
 ) -> HierarchicalModel:
     """Concat-net: each branch's output is appended to the next."""
-    parts = _branches(
-        taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout, link_branches=joined
-    )
-    return classifier(*parts, taxonomy)
+    options = Trunk(backbone=backbone, **trunk)
+    images, branches = _add_branches(taxonomy, options, branch_units, dropout, link_branches=concatenate)
+    return build_classifier(images, branches, taxonomy)
 
 
 @register(paper="Pizarro et al. 2023")
@@ -138,9 +144,10 @@ def ba_cnn(
     (Fashion-MNIST).
     """
     _require_one_width("ba_cnn", branch_units)
-    images, branches = _branches(taxonomy, Trunk(backbone=backbone, **trunk), branch_units, dropout, [256])
+    options = Trunk(backbone=backbone, **trunk)
+    images, branches = _add_branches(taxonomy, options, branch_units, dropout, [256])
     fused, _ = AttentionFusion(attention_units, name="attention")(branches)
-    return classifier(images, keras.ops.unstack(fused, axis=1), taxonomy)
+    return build_classifier(images, keras.ops.unstack(fused, axis=1), taxonomy)
 
 
 @register(paper="Kolisnik et al. 2021")
@@ -156,14 +163,17 @@ def condition_cnn(
 
     The ReLU on the finer levels' own logits is in the authors' code.
     """
-    options, levels = Trunk(backbone=backbone, **trunk), range(taxonomy.depth)
-    shared, branches = options.features(), Branches(options, dropout)
-    blocks = [options.add_block(shared.grid(), 5, 3, prefix=f"level{level + 1}_") for level in levels]
+    options = Trunk(backbone=backbone, **trunk)
+    levels = range(taxonomy.depth)
+    shared = options.features()
+    blocks = [options.add_block(shared.grid(), 5, units=3, prefix=f"level{level + 1}_") for level in levels]
     taps = Features(shared.images, blocks, spatial=True).vectors(taxonomy.depth)
-    hidden = branches.close(branches.open(taxonomy, taps, branches.units(branch_units, SEO_UNITS, len(taps))))
-    logits = [level_logits(hidden[0], taxonomy, 0)]
+    branches = Branches(options, dropout)
+    widths = branches.choose_units(branch_units, SEO_UNITS, taxonomy.depth)
+    hidden = branches.close(branches.open(taxonomy, taps, widths))
+    logits = [add_logits(hidden[0], taxonomy, 0)]
     for level in levels[1:]:
-        own = level_logits(hidden[level], taxonomy, level, "relu")
+        own = add_logits(hidden[level], taxonomy, level, "relu")
         logits.append(ConditionalPrior(name=f"level{level + 1}_prior")(own, logits[-1]))
     outputs = dict(zip(taxonomy.level_names, logits, strict=True))
     return HierarchicalModel(shared.images, outputs, taxonomy=taxonomy, objective=TeacherForcing())

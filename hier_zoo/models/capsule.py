@@ -7,23 +7,21 @@
 from collections.abc import Sequence
 from typing import Any
 
-import keras
-
 from hier_zoo.backbones import Trunk
 from hier_zoo.errors import InputError
 from hier_zoo.layers import CapsuleRouting, JoinParents, PrimaryCapsules, TaxonomyRouting
 from hier_zoo.models import capsule_parts as parts
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.models.parts import PerLevel, per_level
+from hier_zoo.models.parts import PerLevel, expand_per_level
 from hier_zoo.models.registry import register
 from hier_zoo.objectives import ConsistencyPenalty
 from hier_zoo.taxonomy import Taxonomy
 
 
-def _plain_routing(
+def _make_routing_layers(
     taxonomy: Taxonomy, dims: Sequence[int], wiring: parts.Wiring, iterations: int
 ) -> list[CapsuleRouting]:
-    """A routing layer for each of the finest `len(dims)` levels."""
+    """Makes a routing layer for each of the finest `len(dims)` levels."""
     first = taxonomy.depth - len(dims)
     classes = taxonomy.slot_counts[first:]
     parts.require_fit(classes, dims, wiring, iterations)
@@ -31,10 +29,6 @@ def _plain_routing(
         CapsuleRouting(count, dim, iterations, name=f"level{number}_features")
         for number, (count, dim) in enumerate(zip(classes, dims, strict=True), start=first + 1)
     ]
-
-
-def _decoder_units(given: Sequence[int] | None, trunk: Trunk) -> list[int]:
-    return [trunk.scale_width(512), trunk.scale_width(1024)] if given is None else keras.tree.flatten(given)
 
 
 @register(paper="Sabour et al. 2017", family="capsule")
@@ -49,13 +43,13 @@ def capsnet(
 ) -> HierarchicalModel:
     """Flat CapsNet: two convolutions, one routed layer and a decoder."""
     options = Trunk(**trunk)
-    images, map_ = parts.capsnet_map(options)
+    images, map_ = parts.add_capsnet_map(options)
     primary = PrimaryCapsules(primary_dim, name="primary_capsules")(map_)
-    dims = per_level("capsule_dims", capsule_dims, 1)
-    [routing] = _plain_routing(taxonomy, dims, parts.from_primary(primary), routing_iterations)
+    dims = expand_per_level("capsule_dims", capsule_dims, 1)
+    [routing] = _make_routing_layers(taxonomy, dims, parts.from_primary(primary), routing_iterations)
     capsules = [routing(primary)]
-    decoder = parts.reconstruction(images, capsules, _decoder_units(decoder_units, options), merge=False)
-    return parts.capsule_classifier(images, capsules, taxonomy, decoder, flat=True)
+    decoder = parts.build_decoders(options, images, capsules, decoder_units, merge=False)
+    return parts.build_classifier(images, capsules, taxonomy, decoder, flat=True)
 
 
 @register(paper="Noor et al. 2022", family="capsule")
@@ -69,10 +63,10 @@ def ml_capsnet(
     **trunk: Any,
 ) -> HierarchicalModel:
     """ML-CapsNet: every level is routed from the primary capsules, independently."""
-    images, primary = parts.primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
-    dims = per_level("capsule_dims", capsule_dims, taxonomy.depth)
-    levels = _plain_routing(taxonomy, dims, parts.from_primary(primary), routing_iterations)
-    return parts.capsule_classifier(images, [routing(primary) for routing in levels], taxonomy)
+    images, primary = parts.add_primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
+    dims = expand_per_level("capsule_dims", capsule_dims, taxonomy.depth)
+    levels = _make_routing_layers(taxonomy, dims, parts.from_primary(primary), routing_iterations)
+    return parts.build_classifier(images, [routing(primary) for routing in levels], taxonomy)
 
 
 @register(paper="Noor et al. 2023", family="capsule")
@@ -86,12 +80,13 @@ def buh_capsnet(
     **trunk: Any,
 ) -> HierarchicalModel:
     """BUH-CapsNet: bottom-up; each level is routed from the next finer one."""
-    images, primary = parts.primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
-    dims = per_level("capsule_dims", capsule_dims, taxonomy.depth)
+    images, primary = parts.add_primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
+    dims = expand_per_level("capsule_dims", capsule_dims, taxonomy.depth)
+    levels = _make_routing_layers(taxonomy, dims, parts.from_children(primary), routing_iterations)
     capsules = [primary]
-    for routing in reversed(_plain_routing(taxonomy, dims, parts.from_children(primary), routing_iterations)):
+    for routing in reversed(levels):
         capsules.insert(0, routing(capsules[0]))
-    return parts.capsule_classifier(images, capsules[:-1], taxonomy)
+    return parts.build_classifier(images, capsules[:-1], taxonomy)
 
 
 @register(paper="Noor & Robles-Kelly 2024", family="capsule")
@@ -106,13 +101,13 @@ def h_capsnet(
 ) -> HierarchicalModel:
     """H-CapsNet: a convolutional branch, a routed layer and a decoder per level."""
     options = Trunk(**trunk)
-    images, maps = parts.branched_maps(options, taxonomy.depth)
+    images, maps = parts.add_h_capsnet_maps(options, taxonomy.depth)
     primaries = [PrimaryCapsules(primary_dim)(map_) for map_ in maps]
-    dims = per_level("capsule_dims", capsule_dims, taxonomy.depth)
-    levels = _plain_routing(taxonomy, dims, parts.from_primary(*primaries), routing_iterations)
+    dims = expand_per_level("capsule_dims", capsule_dims, taxonomy.depth)
+    levels = _make_routing_layers(taxonomy, dims, parts.from_primary(*primaries), routing_iterations)
     capsules = [routing(primary) for routing, primary in zip(levels, primaries, strict=True)]
-    decoders = parts.reconstruction(images, capsules, _decoder_units(decoder_units, options), merge=True)
-    return parts.capsule_classifier(images, capsules, taxonomy, decoders)
+    decoders = parts.build_decoders(options, images, capsules, decoder_units, merge=True)
+    return parts.build_classifier(images, capsules, taxonomy, decoders)
 
 
 @register(paper="Noor et al. 2024", family="capsule")
@@ -128,13 +123,14 @@ def hd_capsnet(
     **trunk: Any,
 ) -> HierarchicalModel:
     """HD-CapsNet: each level is routed from the primary capsules and its parents, with a consistency loss."""
-    images, primary = parts.primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
-    dims = parts.capsule_sizes(capsule_dims, top_capsule_dim, taxonomy.depth)
-    top, *finer = _plain_routing(taxonomy, dims, parts.from_primary_and_parents(primary), routing_iterations)
+    images, primary = parts.add_primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
+    dims = parts.choose_capsule_dims(capsule_dims, top_capsule_dim, taxonomy.depth)
+    wiring = parts.from_primary_and_parents(primary)
+    top, *finer = _make_routing_layers(taxonomy, dims, wiring, routing_iterations)
     capsules = [top(primary)]
     for routing in finer:
         capsules.append(routing(JoinParents()(primary, capsules[-1])))
-    return parts.capsule_classifier(images, capsules, taxonomy, ConsistencyPenalty(consistency_weight))
+    return parts.build_classifier(images, capsules, taxonomy, ConsistencyPenalty(consistency_weight))
 
 
 @register(paper="Noor et al. 2025", family="capsule")
@@ -157,11 +153,11 @@ def ht_capsnet(
 
     The paper's ablations are `mask=False` and `agreement=False`. `TaxonomyRouting` explains the rest.
     """
-    dims = parts.capsule_sizes(capsule_dims, top_capsule_dim, taxonomy.depth)
+    dims = parts.choose_capsule_dims(capsule_dims, top_capsule_dim, taxonomy.depth)
     if min(dims) < 2:
         raise InputError(f"Layer norm erases a capsule of size 1, so capsule_dims cannot be {dims}.")
     options = Trunk(backbone=backbone, **trunk)
-    images, primary = parts.primary_capsules(options, primary_dim)
+    images, primary = parts.add_primary_capsules(options, primary_dim)
     wiring = parts.from_primary_and_parents(primary)
     parts.require_fit(taxonomy.slot_counts, dims, wiring, routing_iterations, num_heads)
     capsules: list[Any] = []
@@ -178,6 +174,9 @@ def ht_capsnet(
             fast_start=options.fast_start,
             name=f"level{level + 1}_features",
         )
-        inputs = (JoinParents()(primary, capsules[-1]), capsules[-1]) if level else (primary,)
-        capsules.append(routing(*inputs))
-    return parts.capsule_classifier(images, capsules, taxonomy)
+        if level == 0:
+            capsules.append(routing(primary))
+        else:
+            parents = capsules[-1]
+            capsules.append(routing(JoinParents()(primary, parents), parents))
+    return parts.build_classifier(images, capsules, taxonomy)

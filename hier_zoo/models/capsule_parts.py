@@ -1,8 +1,8 @@
-"""The sizes, trunks and outputs that the capsule builders share."""
+"""The sizes, backbones and outputs that the capsule builders share."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from itertools import pairwise
 
 import keras
 
@@ -11,9 +11,9 @@ from hier_zoo._runtime.footprint import Footprint
 from hier_zoo.backbones.base import SMALLEST_SIDE
 from hier_zoo.backbones.trunk import PAPER_SIDE, Trunk, spread
 from hier_zoo.layers import CapsuleLengths, PrimaryCapsules
-from hier_zoo.layers.capsules import capsule_count
+from hier_zoo.layers.capsules import count_capsules
 from hier_zoo.models.model import CAPSULES, HierarchicalModel
-from hier_zoo.models.parts import PerLevel, per_level, with_ancestors
+from hier_zoo.models.parts import PerLevel, add_ancestor_scores, expand_per_level
 from hier_zoo.objectives import Objective, Reconstruction
 from hier_zoo.taxonomy import Taxonomy
 
@@ -21,47 +21,58 @@ from hier_zoo.taxonomy import Taxonomy
 Wiring = Callable[[Sequence[int], Sequence[int]], list[tuple[int, int]]]
 
 
-def capsule_sizes(given: PerLevel | None, top: int, depth: int) -> list[int]:
-    """By default `top`, halved at each level down to 4."""
+def choose_capsule_dims(given: PerLevel | None, top: int, depth: int) -> list[int]:
+    """Returns each level's capsule size: by default `top`, halved at each level down to 4."""
     if given is None:
-        return [max(4, top >> level) for level in range(depth)]
-    return per_level("capsule_dims", given, depth)
+        return [max(4, top // 2**level) for level in range(depth)]
+    return expand_per_level("capsule_dims", given, depth)
 
 
-def primary_capsules(trunk: Trunk, dim: int) -> tuple[Tensor, Tensor]:
-    """The input and its primary capsules. Small or grey images become 32×32 RGB, as in the authors' code."""
+def add_primary_capsules(trunk: Trunk, dim: int) -> tuple[Tensor, Tensor]:
+    """Returns the input and its primary capsules."""
+    # Small or grey images become 32×32 RGB, as in the authors' code.
     features = trunk.features(smallest=32, rgb=True)
     return features.images, PrimaryCapsules(dim, name="primary_capsules")(features.grid())
 
 
-def branched_maps(trunk: Trunk, depth: int) -> tuple[Tensor, list[Tensor]]:
-    """The input and a map per level, from H-CapsNet's own trunk unless a backbone is given."""
+def add_h_capsnet_maps(trunk: Trunk, depth: int) -> tuple[Tensor, list[Tensor]]:
+    """Returns the input and a map per level, from H-CapsNet's own convolutions unless a backbone is given."""
     if trunk.backbone is not None:
         features = trunk.features()
-        return features.images, [features.grid(at) for at in spread(range(len(features.maps)), depth)]
+        positions = spread(range(len(features.maps)), depth)
+        return features.images, [features.grid(position) for position in positions]
     images = trunk.make_input()
-    x = trunk.standardize(images, trunk.clamp_size(SMALLEST_SIDE, PAPER_SIDE))
-    fashion = tuple(x.shape[1:]) == (28, 28, 1)
-    if fashion:
-        x = trunk.add_unit(trunk.add_unit(x, 32, "conv1", padding="valid"), 64, "conv2", padding="valid")
-    else:
-        x = trunk.add_block(x, 1, 2)
+    shared = trunk.standardize(images, trunk.clamp_size(SMALLEST_SIDE, PAPER_SIDE))
+    if tuple(shared.shape[1:]) == (28, 28, 1):
+        return images, _add_fashion_maps(trunk, shared, depth)
+    shared = trunk.add_block(shared, 1, units=2)
     maps = []
-    for number, reach in enumerate(spread((1, 2, 3), depth), start=1):
-        branch = x
-        if fashion:
-            units = [(512, 7, 3)] if reach == 1 else [(128, 3, 1), (256, 3, 1), (512, 3, 3)]
-            for unit, (filters, size, stride) in enumerate(units, start=1):
-                branch = trunk.add_unit(branch, filters, f"level{number}_conv{unit}", size, stride, "valid")
-        else:
-            for block in range(2, 2 + reach):
-                branch = trunk.add_block(branch, block, 2, prefix=f"level{number}_")
+    for level, last_block in enumerate(spread((2, 3, 4), depth), start=1):
+        branch = shared
+        for block in range(2, last_block + 1):
+            branch = trunk.add_block(branch, block, units=2, prefix=f"level{level}_")
         maps.append(branch)
     return images, maps
 
 
-def capsnet_map(trunk: Trunk) -> tuple[Tensor, Tensor]:
-    """The input and one map, from CapsNet's two convolutions unless a backbone is given."""
+def _add_fashion_maps(trunk: Trunk, pixels: Tensor, depth: int) -> list[Tensor]:
+    """Adds the unpadded convolutions that H-CapsNet's authors have for Fashion-MNIST."""
+    shared = trunk.add_unit(pixels, 32, "conv1", padding="valid")
+    shared = trunk.add_unit(shared, 64, "conv2", padding="valid")
+    # Each unit's filters, kernel size and stride.
+    shallow = [(512, 7, 3)]
+    deep = [(128, 3, 1), (256, 3, 1), (512, 3, 3)]
+    maps = []
+    for level, units in enumerate(spread((shallow, deep, deep), depth), start=1):
+        branch = shared
+        for unit, (filters, size, stride) in enumerate(units, start=1):
+            branch = trunk.add_unit(branch, filters, f"level{level}_conv{unit}", size, stride, "valid")
+        maps.append(branch)
+    return maps
+
+
+def add_capsnet_map(trunk: Trunk) -> tuple[Tensor, Tensor]:
+    """Returns the input and one map, from CapsNet's two convolutions unless a backbone is given."""
     if trunk.backbone is not None:
         features = trunk.features()
         return features.images, features.grid()
@@ -72,20 +83,25 @@ def capsnet_map(trunk: Trunk) -> tuple[Tensor, Tensor]:
 
 
 def from_primary(*primaries: Tensor) -> Wiring:
-    """Each level is routed from primary capsules: one set for all, or a set each."""
-    return lambda classes, _: [tuple(primary.shape[1:]) for primary in spread(primaries, len(classes))]
+    """Routes each level from primary capsules: one set for all, or a set each."""
+    shapes = [primary.shape[1:] for primary in primaries]
+    return lambda classes, _: spread(shapes, len(classes))
 
 
 def from_primary_and_parents(primary: Tensor) -> Wiring:
-    values = math.prod(primary.shape[1:])
-    return lambda classes, dims: [
-        tuple(primary.shape[1:]),
-        *((capsule_count(values, dim) + count, dim) for count, dim in zip(classes[:-1], dims, strict=False)),
-    ]
+    """Routes the top level from the primary capsules, and the others from what `JoinParents` gives."""
+
+    def list_inputs(classes: Sequence[int], dims: Sequence[int]) -> list[tuple[int, int]]:
+        values = math.prod(primary.shape[1:])
+        parents = zip(classes[:-1], dims[:-1], strict=True)
+        return [primary.shape[1:], *((count_capsules(values, dim) + count, dim) for count, dim in parents)]
+
+    return list_inputs
 
 
 def from_children(primary: Tensor) -> Wiring:
-    return lambda classes, dims: [*zip(classes[1:], dims[1:], strict=True), tuple(primary.shape[1:])]
+    """Routes the finest level from the primary capsules, and each other from the next finer one."""
+    return lambda classes, dims: [*zip(classes[1:], dims[1:], strict=True), primary.shape[1:]]
 
 
 def require_fit(
@@ -93,46 +109,49 @@ def require_fit(
 ) -> None:
     """Stops before allocating routing layers that cannot be trained on this machine."""
 
-    def footprint(classes: Sequence[int], dims: Sequence[int]) -> Footprint:
+    def estimate(classes: Sequence[int], dims: Sequence[int]) -> Footprint:
         weights = values = 0
-        levels = zip(wiring(classes, dims), classes, dims, [classes[0], *classes], strict=False)
+        parent_counts = [classes[0], *classes[:-1]]  # The top level attends to itself.
+        levels = zip(wiring(classes, dims), classes, dims, parent_counts, strict=True)
         for (inputs, input_dim), count, dim, parents in levels:
             weights += inputs * input_dim * count * dim
-            values += (
-                inputs * count * iterations * (2 * min(input_dim, dim) + 6) + 3 * heads * count * parents
-            )
+            # A round keeps two vectors and about six scalars per vote; attention keeps three tables.
+            per_vote = iterations * (2 * min(input_dim, dim) + 6)
+            values += inputs * count * per_vote + 3 * heads * count * parents
         return Footprint(weights, values)
 
-    def smaller_capsules() -> Iterator[tuple[str, Footprint]]:
+    def shrink_capsules() -> Iterator[tuple[str, Footprint]]:
         for halvings in range(1, 6):
-            smaller = [max(4, dim >> halvings) for dim in dims]
-            yield f"capsule_dims={smaller}", footprint(classes, smaller)
+            smaller = [max(4, dim // 2**halvings) for dim in dims]
+            yield f"capsule_dims={smaller}", estimate(classes, smaller)
 
     fewer_levels = (
-        (f"the top {depth} levels, taxonomy.truncated({depth})", footprint(classes[:depth], dims[:depth]))
+        (f"the top {depth} levels, taxonomy.truncated({depth})", estimate(classes[:depth], dims[:depth]))
         for depth in range(len(classes) - 1, 0, -1)
     )
     dense = [("the model 'ba_cnn', whose outputs grow only with the classes", Footprint(512 * sum(classes)))]
-    footprint(classes, dims).require_fit("The capsule layers", smaller_capsules(), fewer_levels, dense)
+    estimate(classes, dims).require_fit("The capsule layers", shrink_capsules(), fewer_levels, dense)
 
 
-def reconstruction(
-    images: Tensor, capsules: Sequence[Tensor], units: Sequence[int], merge: bool
+def build_decoders(
+    trunk: Trunk, images: Tensor, capsules: Sequence[Tensor], given_units: Sequence[int] | None, merge: bool
 ) -> Reconstruction:
-    """Decoders from `capsules` to the image as the trunk sees it."""
+    """Builds decoders from `capsules` to the image as the backbone sees it."""
+    default_units = [trunk.scale_width(512), trunk.scale_width(1024)]
+    units = default_units if given_units is None else keras.tree.flatten(given_units)
     image_shape = keras.Model(images, list(capsules)).get_layer("pixels").shape
     shapes = [level.shape[1:] for level in capsules]
 
-    def footprint(units: Sequence[int]) -> Footprint:
-        layers = ([math.prod(shape), *units, math.prod(image_shape)] for shape in shapes)
-        return Footprint(sum(a * b for sizes in layers for a, b in zip(sizes, sizes[1:], strict=False)))
+    def estimate(units: Sequence[int]) -> Footprint:
+        decoders = [[math.prod(shape), *units, math.prod(image_shape)] for shape in shapes]
+        return Footprint(sum(before * after for sizes in decoders for before, after in pairwise(sizes)))
 
-    smaller = ((f"decoder_units=[{size}]", footprint([size])) for size in (512, 128, 32))
-    footprint(units).require_fit("The decoders", smaller)
+    smaller = ((f"decoder_units=[{size}]", estimate([size])) for size in (512, 128, 32))
+    estimate(units).require_fit("The decoders", smaller)
     return Reconstruction(shapes, image_shape, units, merge)
 
 
-def capsule_classifier(
+def build_classifier(
     images: Tensor,
     capsules: Sequence[Tensor],
     taxonomy: Taxonomy,
@@ -141,11 +160,10 @@ def capsule_classifier(
 ) -> HierarchicalModel:
     """Scores each class by its capsule's length. A flat model has the finest level's capsules only."""
     lengths = [CapsuleLengths()(level) for level in capsules]
-    outputs: dict[str, Any] = (
-        with_ancestors(lengths[0], taxonomy)
-        if flat
-        else dict(zip(taxonomy.level_names, lengths, strict=True))
-    )
+    if flat:
+        outputs = add_ancestor_scores(lengths[0], taxonomy)
+    else:
+        outputs = dict(zip(taxonomy.level_names, lengths, strict=True))
     if isinstance(objective, Reconstruction):
         outputs[CAPSULES] = list(capsules)
     return HierarchicalModel(

@@ -24,6 +24,7 @@ from hier_zoo.models import targets
 from hier_zoo.models.keras_metrics import HierarchicalMetrics
 from hier_zoo.objectives import Batch, Objective
 from hier_zoo.recipes import level_weights
+from hier_zoo.serving import saved_model
 from hier_zoo.taxonomy import Taxonomy
 
 FORMAT_VERSION = 1
@@ -241,11 +242,9 @@ class HierarchicalModel(keras.Model):
 
     def export(self, filepath: PathLike, format: str = "tf_saved_model", **options: Any) -> None:
         """Writes a SavedModel, as `hier_zoo.export` does."""
-        import hier_zoo
-
         require_known("export format", format, ("tf_saved_model",))
         options.pop("verbose", None)
-        hier_zoo.export(self, filepath, **options)
+        saved_model.write(self, filepath, **options)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -17,7 +17,8 @@ from hier_zoo.taxonomy import Taxonomy
 PerLevel = int | Sequence[int]
 
 
-def per_level(option: str, value: PerLevel, depth: int) -> list[int]:
+def expand_per_level(option: str, value: PerLevel, depth: int) -> list[int]:
+    """Returns an option's value for each level, from one number or a list of them."""
     values = [int(item) for item in keras.tree.flatten(value)]
     if not isinstance(value, Sequence):
         return values * depth
@@ -28,63 +29,62 @@ def per_level(option: str, value: PerLevel, depth: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Branches:
-    """One two-layer dense branch per level, before the batch norm and dropout that close it."""
+    """Builds a two-layer dense branch per level. A model may link them between `open` and `close`."""
 
     trunk: Trunk
     dropout: float
 
-    def units(self, given: PerLevel | None, default: Sequence[int], depth: int) -> list[int]:
-        """Default widths shrink with the trunk's, though not below 64."""
+    def choose_units(self, given: PerLevel | None, default: Sequence[int], depth: int) -> list[int]:
+        """Returns each branch's width. Default ones shrink with the backbone's, though not below 64."""
         scaled = [max(64, self.trunk.scale_width(units)) for units in spread(default, depth)]
-        return scaled if given is None else per_level("branch_units", given, depth)
+        return scaled if given is None else expand_per_level("branch_units", given, depth)
 
     def open(self, taxonomy: Taxonomy, taps: Sequence[Tensor], units: Sequence[int]) -> list[Tensor]:
-        """Branches for the finest `len(taps)` levels."""
+        """Adds the dense layers of the finest `len(taps)` levels."""
         first = taxonomy.depth - len(taps)
 
-        def footprint(widths: Sequence[int]) -> Footprint:
+        def estimate(widths: Sequence[int]) -> Footprint:
             sizes = zip(taps, widths, taxonomy.slot_counts[first:], strict=True)
             return Footprint(sum(width * (tap.shape[-1] + width + classes) for tap, width, classes in sizes))
 
-        smaller = (2**power for power in range(10, 3, -1))
-        footprint(units).require_fit(
-            "The branches", ((f"branch_units={width}", footprint([width] * len(taps))) for width in smaller)
-        )
+        smaller_widths = (1024, 512, 256, 128, 64, 32, 16)
+        remedies = [(f"branch_units={width}", estimate([width] * len(taps))) for width in smaller_widths]
+        estimate(units).require_fit("The branches", remedies)
         branches = []
         for number, (x, width) in enumerate(zip(taps, units, strict=True), start=first + 1):
             x = keras.layers.Dense(width, "relu", name=f"level{number}_dense1")(x)
-            x = self._regularized(x, f"level{number}_dense1")
+            x = self._regularize(x, f"level{number}_dense1")
             branches.append(keras.layers.Dense(width, "relu", name=f"level{number}_dense2")(x))
         return branches
 
     def close(self, branches: Sequence[Tensor]) -> list[Tensor]:
-        return [self._regularized(x, f"branch{number}") for number, x in enumerate(branches, start=1)]
+        """Adds the batch norm and dropout that end each branch."""
+        return [self._regularize(x, f"branch{number}") for number, x in enumerate(branches, start=1)]
 
-    def _regularized(self, x: Tensor, name: str) -> Tensor:
+    def _regularize(self, x: Tensor, name: str) -> Tensor:
         return keras.layers.Dropout(self.dropout, name=f"{name}_dropout")(self.trunk.add_norm(x, name))
 
 
-def joined(first: Tensor, second: Tensor) -> Tensor:
+def concatenate(first: Tensor, second: Tensor) -> Tensor:
     return keras.layers.Concatenate()([first, second])
 
 
-def level_logits(features: Tensor, taxonomy: Taxonomy, level: int, activation: str | None = None) -> Tensor:
+def add_logits(features: Tensor, taxonomy: Taxonomy, level: int, activation: str | None = None) -> Tensor:
     features = keras.layers.Identity(name=f"level{level + 1}_features")(features)
     name = f"level{level + 1}_logits"
     return keras.layers.Dense(taxonomy.slot_counts[level], activation, dtype="float32", name=name)(features)
 
 
-def classifier(images: Tensor, features: Sequence[Tensor], taxonomy: Taxonomy) -> HierarchicalModel:
+def build_classifier(images: Tensor, features: Sequence[Tensor], taxonomy: Taxonomy) -> HierarchicalModel:
     """Reads each level's logits from its feature vector."""
     logits = {
-        name: level_logits(features[level], taxonomy, level)
-        for level, name in enumerate(taxonomy.level_names)
+        name: add_logits(features[level], taxonomy, level) for level, name in enumerate(taxonomy.level_names)
     }
     return HierarchicalModel(images, logits, taxonomy=taxonomy)
 
 
-def with_ancestors(leaf_scores: Tensor, taxonomy: Taxonomy) -> dict[str, Any]:
-    """A flat model's scores at every level."""
+def add_ancestor_scores(leaf_scores: Tensor, taxonomy: Taxonomy) -> dict[str, Any]:
+    """Returns a flat model's scores at every level."""
     slots = taxonomy.leaf_slots.T.tolist()
     coarse = {
         name: AncestorScores(slots[-1], slots[level], name=f"level{level + 1}_scores")(leaf_scores)

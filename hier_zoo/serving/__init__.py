@@ -1,5 +1,1 @@
-"""Export to a SavedModel that needs TensorFlow alone."""
-
-from hier_zoo.serving.exporting import export
-
-__all__ = ["export"]
+"""Formats that a model is exported to, a module each. `hier_zoo.inference.exporting` chooses among them."""

@@ -12,22 +12,24 @@ from hier_zoo._runtime.batches import never_alone
 from hier_zoo.decoding import Decoder
 from hier_zoo.serving.image_files import read_image
 
-WHOLE, BRIEF = ("name", "probabilities"), ("name", "confidence", "id")
+# What a signature returns for each level.
+WHOLE = ("name", "probabilities")
+BRIEF = ("name", "confidence", "id")
 
 
-def write_saved_model(model: keras.Model, decoder: Decoder, folder: Path) -> None:
+def save_with_signatures(model: keras.Model, decoder: Decoder, folder: Path) -> None:
     taxonomy = decoder.taxonomy
-    network = keras.Model(model.input, {level: model.output[level] for level in taxonomy.level_names})
+    scorer = keras.Model(model.input, {level: model.output[level] for level in taxonomy.level_names})
     shape = tuple(model.input_shape[1:])
 
     pixels = tf.TensorSpec((None, *shape), tf.uint8, name="images")
     files = tf.TensorSpec((None,), tf.string, name="files")
 
     @tf.function(input_signature=[pixels], autograph=False)
-    def everything(images: Any) -> dict[str, Any]:
+    def answer(images: Any) -> dict[str, Any]:
         # Called from Python, a signature does not hold its inputs to their declared shape.
         images = tf.ensure_shape(images, pixels.shape, name="image_size")
-        scores = never_alone(partial(network, training=False), tf.cast(images, tf.float32), anywhere=True)
+        scores = never_alone(partial(scorer, training=False), tf.cast(images, tf.float32), anywhere=True)
         slots, probabilities = decoder(scores, xp=keras.ops)
         outputs = {}
         for column, (level, names) in enumerate(taxonomy.classes.items()):
@@ -42,14 +44,14 @@ def write_saved_model(model: keras.Model, decoder: Decoder, folder: Path) -> Non
         return outputs
 
     @tf.function(input_signature=[files], autograph=False)
-    def decoded(files: Any) -> Any:
+    def read_files(files: Any) -> Any:
         return tf.map_fn(
             lambda file: read_image(file, shape), files, fn_output_signature=tf.TensorSpec(shape, tf.uint8)
         )
 
-    def signature(source: Any, kinds: tuple[str, ...]) -> Any:
+    def make_signature(source: Any, kinds: tuple[str, ...]) -> Any:
         def serve(inputs: Any) -> dict[str, Any]:
-            outputs = everything(decoded(inputs) if source is files else inputs)
+            outputs = answer(read_files(inputs) if source is files else inputs)
             return {
                 f"{level}_{kind}": outputs[f"{level}_{kind}"]
                 for level in taxonomy.level_names
@@ -59,21 +61,19 @@ def write_saved_model(model: keras.Model, decoder: Decoder, folder: Path) -> Non
         return tf.function(serve, input_signature=[source], autograph=False)
 
     @tf.function(input_signature=[], autograph=False)
-    def classes() -> dict[str, Any]:
+    def list_classes() -> dict[str, Any]:
         return {level: tf.constant(names) for level, names in taxonomy.classes.items()}
 
     signatures = {
-        "serving_default": signature(pixels, WHOLE),
-        "from_files": signature(files, WHOLE),
-        "answers": signature(pixels, BRIEF),
-        "answers_from_files": signature(files, BRIEF),
-        "classes": classes,
+        "serving_default": make_signature(pixels, WHOLE),
+        "from_files": make_signature(files, WHOLE),
+        "answers": make_signature(pixels, BRIEF),
+        "answers_from_files": make_signature(files, BRIEF),
+        "classes": list_classes,
     }
     root = tf.Module()
-    root.weights, root.serve = (
-        [variable.value for variable in network.variables],
-        signatures["serving_default"],
-    )
+    root.weights = [variable.value for variable in scorer.variables]
+    root.serve = signatures["serving_default"]
     try:
         tf.saved_model.save(root, folder, signatures=signatures)
     except tf.errors.OpError as error:

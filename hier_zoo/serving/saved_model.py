@@ -13,29 +13,22 @@ from typing import Any
 import keras
 import psutil
 
+from hier_zoo._runtime.common import is_tensorflow
 from hier_zoo.calibration import build_decoder
 from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PARTIAL_PREFIX, PathLike
-from hier_zoo.models import saving
-from hier_zoo.models.model import HierarchicalModel
 
 EXTRAS = "assets.extra"  # Where users put TensorFlow Serving's warm-up requests.
 SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", EXTRAS}
 
 
-def export(
-    model: saving.ModelLike, path: PathLike, *, method: str = "best_path", precision: float | None = None
-) -> Path:
-    """Writes a float32 SavedModel that answers as `hier_zoo.predict` does; see docs/export.md.
-
-    An earlier SavedModel at `path` is replaced once the new one is whole. Any other content is refused.
-    """
-    target, model = Path(path).absolute(), saving.as_model(model)
+def write(
+    model: keras.Model, path: PathLike, *, method: str = "best_path", precision: float | None = None
+) -> None:
+    """Writes a `HierarchicalModel` beside `path`, and moves it there once it is whole."""
+    target = Path(path).absolute()
     decoder = build_decoder(model, method, precision)
-    held = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
-    if target.is_file() or (held and not {"saved_model.pb"} <= held <= SAVED_MODEL_ENTRIES):
-        others = listed(sorted(held - SAVED_MODEL_ENTRIES or held) or [target.name], most=3)
-        raise InputError(f"{path} holds more than a SavedModel ({others}). Export to a new or empty folder.")
+    _require_replaceable(target)
     if find_spec("tensorflow") is None:
         raise InputError("Export needs TensorFlow, also for a model trained on JAX: pip install tensorflow.")
     try:
@@ -44,13 +37,13 @@ def export(
         prefix, suffix = f"{PARTIAL_PREFIX}{os.getpid()}-", f"-{target.name}"
         with tempfile.TemporaryDirectory(suffix, prefix, target.parent) as scratch:
             fresh = Path(scratch, "new")
-            if keras.backend.backend() == "tensorflow":
-                from hier_zoo.serving.signatures import write_saved_model
+            if is_tensorflow():
+                from hier_zoo.serving.signatures import save_with_signatures
 
-                write_saved_model(_in_float32(model), decoder, fresh)
+                save_with_signatures(_copy_in_float32(model), decoder, fresh)
             else:
-                _export_on_tensorflow(model, method, precision, fresh)
-            if EXTRAS in held:
+                _write_on_tensorflow(model, method, precision, fresh)
+            if (target / EXTRAS).exists():
                 shutil.copytree(target / EXTRAS, fresh / EXTRAS)
             if target.exists():
                 shutil.move(target.resolve(), Path(scratch, "old"))
@@ -59,41 +52,51 @@ def export(
         raise InputError(
             f"Could not write {path}: {error.strerror or error}. Any earlier version is intact."
         ) from error
-    return Path(path)
+
+
+def _require_replaceable(target: Path) -> None:
+    if target.is_file():
+        raise InputError(f"{target} is a file, and a SavedModel is a folder. Export to a new or empty one.")
+    held = {entry.name for entry in target.glob("*")}
+    foreign = held - SAVED_MODEL_ENTRIES if "saved_model.pb" in held else held
+    if foreign:
+        names = listed(sorted(foreign), most=3)
+        raise InputError(f"{target} holds more than a SavedModel ({names}). Export to a new or empty folder.")
 
 
 def _delete_leftovers(target: Path) -> None:
-    """Of exports that were killed, unless one holds the earlier version."""
+    """Deletes the scratch folders of exports that were killed, unless one holds the earlier version."""
     for folder in target.parent.iterdir():
         match = re.fullmatch(rf"{re.escape(PARTIAL_PREFIX)}(\d+)-\w+-{re.escape(target.name)}", folder.name)
         if match and not psutil.pid_exists(int(match[1])) and not (folder / "old").exists():
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _in_float32(model: HierarchicalModel) -> HierarchicalModel:
-    """A copy, because each layer stores its own precision."""
+def _copy_in_float32(model: keras.Model) -> keras.Model:
+    """Rebuilds the model from its configuration, because each layer stores its own precision."""
 
-    def widened(config: Any) -> Any:
+    def widen(config: Any) -> Any:
         if isinstance(config, dict) and config.get("class_name") == "DTypePolicy":
             return "float32"
         if isinstance(config, dict):
-            return {key: widened(value) for key, value in config.items()}
-        return type(config)(map(widened, config)) if type(config) in (list, tuple) else config
+            return {key: widen(value) for key, value in config.items()}
+        if type(config) in (list, tuple):
+            return type(config)(map(widen, config))
+        return config
 
-    copy = HierarchicalModel.from_config(widened(model.get_config()))
+    copy = type(model).from_config(widen(model.get_config()))
     copy.set_weights(model.get_weights())
     return copy
 
 
-def _export_on_tensorflow(
-    model: HierarchicalModel, method: str, precision: float | None, folder: Path
-) -> None:
-    """In a second process, which gives plain TensorFlow ops. JAX's own export is tied to a platform."""
+def _write_on_tensorflow(model: keras.Model, method: str, precision: float | None, folder: Path) -> None:
+    """Exports in a second process, which gives plain TensorFlow ops. JAX's own are tied to a platform."""
     source = folder.with_suffix(".keras")
     model.save(source)
     command = [sys.executable, "-m", "hier_zoo", "export", str(source), "--out", str(folder)]
     command += ["--method", method]
-    command += [] if precision is None else ["--precision", str(precision)]
+    if precision is not None:
+        command += ["--precision", str(precision)]
     environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     if result.returncode:
