@@ -34,6 +34,8 @@ def load(tmp_path):
         ({"Usage": ["Training", "Training", "PublicTest", "PrivateTest"]}, TRAIN_AND_TEST),
         ({"is_train": ["Y", "y", "N", "n"]}, TRAIN_AND_TEST),
         ({"is_train": [1.0, 1.0, 0.0, 0.0]}, TRAIN_AND_TEST),
+        ({"use for training": ["1,0", "1E+00", "0", "0.00"]}, TRAIN_AND_TEST),
+        ({"is_test_v2": ["no", "no", "yes", "yes"]}, TRAIN_AND_TEST),
         ({"is_training_image": [1, 1, 0, 0]}, TRAIN_AND_TEST),
         ({"train": ["TRUE", "TRUE", "FALSE", "FALSE"]}, TRAIN_AND_TEST),
         ({"Test?": ["", "", "x", "x"]}, TRAIN_AND_TEST),
@@ -100,6 +102,25 @@ def test_a_class_may_be_called_test(load):
     assert load(columns, label_column="kind", test=0) == [("train", kind) for kind in columns["kind"]]
 
 
+@pytest.mark.parametrize(
+    ("folders", "parts"),
+    [
+        (["train", "val", "test"], ["train", "validation", "test"]),
+        (["test/images", "test/more", "test/test_images"], ["train", "train", "test"]),
+        (["owl", "valid", "test tube"], ["train", "train", "train"]),
+    ],
+)
+def test_without_a_split_column_the_photos_folders_give_the_split(tmp_path, folders, parts):
+    rows = [(f"{folder}/{name}.png", name) for folder in folders for name in ("owl", "valid")]
+    for file, _ in rows:
+        write_photo(tmp_path / file)
+    pd.DataFrame(rows, columns=["file", "class"]).to_csv(tmp_path / "table.csv", index=False)
+    found = labels_by_file(
+        load_dataset(tmp_path / "table.csv", test=None if "test" in parts else 0), tmp_path
+    )
+    assert [found[file][0] for file, _ in rows[::2]] == parts
+
+
 def load_addresses(root, addresses):
     rows = [f"{address},{'Owl' if 'owls' in address else 'Fox'}" for address in addresses]
     (root / "export.csv").write_text("\n".join(["image,label", *rows]))
@@ -127,5 +148,5 @@ def test_an_address_is_not_given_a_namesake(tmp_path):
     with pytest.raises(InputError, match="1 of 3 .*\n *http://photos.invalid/owls/1.jpg: .*not downloaded"):
         load_addresses(tmp_path, addresses)
     write_photo(tmp_path / "flat/0.jpg")
-    with pytest.raises(InputError, match="Both .* could be"):
+    with pytest.raises(InputError, match="2 of 2 images cannot be read"):
         load_addresses(tmp_path / "flat", addresses[:2])

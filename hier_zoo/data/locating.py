@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
@@ -40,56 +41,44 @@ class Locator:
     def locate(self, cells: Iterable[str]) -> list[str]:
         """Returns a path for each cell. One that is not found stays as written, to be reported later."""
         cells = list(cells)
-        paths = {cell: _fold_path(read_path(cell)) for cell in cells if not self.exists(cell)}
-        found = {cell: self._by_path.get(path, []) for cell, path in paths.items()}
-        # A relative path is looked for in other folders only if none holds as it is. Otherwise a
-        # deleted photo could be replaced by its namesake.
-        search_all = len(paths) == len(set(cells)) and not any(found.values())
-        folders = (
-            {name for cell in cells for name in _fold_path(read_path(cell)).split("/")[:-1]}
-            if paths
-            else set()
-        )
-        for cell, path in paths.items():
-            if is_address(cell) or (search_all and PureWindowsPath(path).anchor):
-                found[cell] = self._find_by_ending(path, folders)
-            elif search_all:
-                found[cell] = self._by_ending.get(path, [])
-        self._refuse_doubts(found, paths)
-        files = {cell: matches[0] for cell, matches in found.items() if matches}
-        return [
-            files.get(cell) or (cell if cell in paths and is_address(cell) else self._join(cell))
-            for cell in cells
-        ]
-
-    def _find_by_ending(self, path: str, folders: set[str]) -> list[str]:
-        """Finds a path from another computer by its longest ending.
-
-        A namesake in another of the table's `folders` is another photo.
-        """
-        for ending in _list_endings(path):
-            files = self._by_path.get(ending) or self._by_ending.get(ending, [])
-            depth = ending.count("/")
-            if files and ending not in self._by_path:
-                files = [file for file in files if _fold_path(Path(file).parents[depth].name) not in folders]
-            if files:
-                return files
-        return []
-
-    def _refuse_doubts(self, found: dict[str, list[str]], paths: dict[str, str]) -> None:
-        owners: dict[str, str] = {}
-        for cell, matches in found.items():
+        files = {cell: self._join(cell) for cell in cells}
+        missing = [cell for cell, file in files.items() if not os.path.isfile(file)]  # noqa: PTH113
+        files |= {cell: cell for cell in missing if is_address(cell)}
+        for cell, matches in self._search(missing, list(files)).items():
             if len(matches) > 1:
                 raise InputError(
                     f"The image {cell!r} could be {listed(matches, most=3, separator=' or ')}. "
                     f"Name the images' folder with {option('path')}, or write its path from {self.root}."
                 )
-            for file in matches:
-                owner = owners.setdefault(file, cell)
-                if paths[owner] != paths[cell] and "/" in paths[cell]:
-                    raise InputError(
-                        f"Both {owner!r} and {cell!r} could be {file}. Write their paths from {self.root}."
-                    )
+            if matches:
+                files[cell] = matches[0]
+        return [files[cell] for cell in cells]
+
+    def _search(self, missing: list[str], cells: list[str]) -> dict[str, list[str]]:
+        """Returns the files that each of the `missing` cells may mean."""
+        paths = {cell: _fold_path(read_path(cell)) for cell in cells} if missing else {}
+        found = {cell: self._by_path.get(paths[cell], []) for cell in missing}
+        # Other folders are searched for a path only if none holds as it is. Otherwise a deleted
+        # photo could be replaced by its namesake.
+        search_all = len(missing) == len(cells) and not any(found.values())
+        sharers = Counter(ending for path in set(paths.values()) for ending in _list_endings(path))
+        names_repeat = any(count > 1 for ending, count in sharers.items() if "/" not in ending)
+        for cell in missing:
+            if is_address(cell) or (search_all and PureWindowsPath(paths[cell]).anchor):
+                own_endings = [ending for ending in _list_endings(paths[cell]) if sharers[ending] == 1]
+                found[cell] = self._find_by_ending(own_endings, names_repeat)
+            elif search_all:
+                found[cell] = self._by_ending.get(paths[cell], [])
+        return found
+
+    def _find_by_ending(self, endings: list[str], names_repeat: bool) -> list[str]:
+        """Finds a path from another computer by its longest ending. If names repeat, one is not enough."""
+        for ending in endings:
+            if ending in self._by_path:
+                return self._by_path[ending]
+            if ending in self._by_ending and ("/" in ending or not names_repeat):
+                return self._by_ending[ending]
+        return []
 
     @cached_property
     def _by_path(self) -> dict[str, list[str]]:

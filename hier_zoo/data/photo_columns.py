@@ -4,13 +4,14 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from hier_zoo.data.columns import holds_mostly, undecided_column
 from hier_zoo.data.images import IMAGE_SUFFIXES, suffix_of
-from hier_zoo.data.listing import warn
+from hier_zoo.data.listing import TRAIN, warn
 from hier_zoo.data.locating import Locator, is_address, read_path
-from hier_zoo.data.split_columns import read_splits
+from hier_zoo.data.split_columns import read_folder_splits, read_splits
 from hier_zoo.errors import InputError, option
 from hier_zoo.files import PathLike
 from hier_zoo.taxonomy.names import fold_name
@@ -41,8 +42,12 @@ def read_photo_columns(
     labels = set(map(fold_name, label_columns))
     others = [name for name in frame if name != image_column and fold_name(name) not in labels]
     parts, split_columns = read_splits(frame if split_column else frame[others], file, split_column)
-    photos = pd.DataFrame({"file": locator.locate(frame[image_column]), "part": parts}, frame.index)
-    return photos, [image_column, *split_columns]
+    files = locator.locate(frame[image_column])
+    if not split_columns:
+        parts = read_folder_splits(files, frame)
+    if (parts == parts[:1]).all():  # A table whose rows are all in one split divides nothing.
+        parts = np.full(len(files), TRAIN)
+    return pd.DataFrame({"file": files, "part": parts}, frame.index), [image_column, *split_columns]
 
 
 def _names_image(cell: str) -> bool:

@@ -1,5 +1,6 @@
 """Reading each photo's split from the columns of a table."""
 
+import os
 import re
 from pathlib import Path
 
@@ -14,10 +15,7 @@ from hier_zoo.taxonomy.names import fold_name
 _SPLIT_HEADING = re.compile(
     r"(data|dataset|image)?(split|set|subset|partition|usage|fold|phase)(name|type)?|dataset|train.?(val.?)?test"
 )
-_FLAGS = {
-    **dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y", "x"], True),
-    **dict.fromkeys(["0", "0.0", "0,0", "false", "f", "no", "n"], False),
-}
+_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "x"], 1) | dict.fromkeys(["false", "f", "no", "n"], 0)
 _MOST_VALUES = 12  # A column with more is no split, unless its heading says so.
 _IF_NO_SPLIT = (
     f"If it holds classes, name it in {option('label_column')} or {option('levels')}; else delete it."
@@ -43,17 +41,39 @@ def read_splits(frame: pd.DataFrame, file: Path, split_column: str | None) -> tu
         raise InputError(
             f"{file}: any of {choices} could hold the split. Name it with {option('split_column')}."
         )
-    # A table whose rows are all in one split divides nothing.
-    is_divided = bool(readings) and len(np.unique(readings[0])) > 1
-    return readings[0] if is_divided else np.full(len(frame), TRAIN), columns
+    return readings[0] if readings else np.full(len(frame), TRAIN), columns
+
+
+def read_folder_splits(files: list[str], frame: pd.DataFrame) -> np.ndarray:
+    """Returns the split that each file's folders name, unless the table has that name as a class."""
+    folders = pd.Series(map(os.path.dirname, files), dtype=object)
+    steps = {folder: folder.replace("\\", "/").split("/") for folder in folders.unique()}
+    names = {name for path in steps.values() for name in path}
+    names.difference_update(names.intersection(*steps.values()))  # Such as a project called test.
+    splits = {name: parse_split_name(name) for name in names}
+    parts = {name: split.part for name, split in splits.items() if split and not split.rest}
+    if not set(parts.values()) - {TRAIN}:
+        return np.full(len(files), TRAIN)
+    classes = {fold_name(step) for cell in pd.unique(frame.to_numpy().ravel()) for step in cell.split(">")}
+    parts = {name: part for name, part in parts.items() if fold_name(name) not in classes}
+    return folders.map(
+        {folder: max(parts.get(name, TRAIN) for name in path) for folder, path in steps.items()}
+    ).to_numpy()
 
 
 def _holds_flags(column: pd.Series) -> bool:
     """Whether a heading such as `is_train` stands over cells that mostly say yes or no."""
     split = parse_split_name(str(column.name))
-    if split is None or split.rest:
+    if split is None or (split.rest and not fold_name(str(column.name)).startswith("is")):
         return False
-    return column[column != ""].map(fold_name).isin(_FLAGS).mean() > 0.5
+    return _parse_flags(column[column != ""]).notna().mean() > 0.5
+
+
+def _parse_flags(column: pd.Series) -> pd.Series:
+    """Returns 1 for yes, 0 for no and NaN for anything else."""
+    cells = column.map(fold_name)
+    numbers = pd.to_numeric(cells.astype(str).str.replace(",", "."), errors="coerce")
+    return numbers.where(numbers.isin([0, 1]), cells.map(_FLAGS))
 
 
 def _holds_names(column: pd.Series, file: Path) -> bool:
@@ -102,11 +122,11 @@ def _read_flags(frame: pd.DataFrame, file: Path) -> np.ndarray:
     unflagged = [TRAIN, TEST, VALIDATION]
     for heading, column in frame.items():
         part = parse_split_name(str(heading)).part  # type: ignore[union-attr]
-        answers = column.map(fold_name).map(_FLAGS)
+        answers = _parse_flags(column)
         # A blank means no, unless the only flag is for training and spells its noes out.
-        is_blank_no = part != TRAIN or frame.shape[1] > 1 or not answers.eq(False).any()
+        is_blank_no = part != TRAIN or frame.shape[1] > 1 or not answers.eq(0).any()
         _refuse_cells(column[answers.isna() & ~((column == "") & is_blank_no)], file, "yes or no")
-        flagged[:, part] |= answers.eq(True).to_numpy()
+        flagged[:, part] |= answers.eq(1).to_numpy()
         unflagged = [other for other in unflagged if other != part]
     counts = flagged.sum(axis=1)
     is_unclear = (counts > 1) | ((counts == 0) & (unflagged in ([], [VALIDATION])))

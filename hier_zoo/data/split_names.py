@@ -1,6 +1,7 @@
 """Reading a split from the name of a folder, from a heading or from a cell."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
 from hier_zoo.data.listing import TEST, TRAIN, VALIDATION
@@ -12,7 +13,7 @@ _PARTS = {
 }
 # These are everyday words too: a `valid` beside `invalid` is no split.
 _EVERYDAY_WORDS = ("valid", "dev")
-_FILLER = "(?:data|dataset|set|split|image|img|photo|picture|pic|file|sample|is)s?"
+_FILLER = "(?:data|dataset|set|split|image|img|photo|picture|pic|file|sample|flag|is)s?"
 _SPLIT_WORD = re.compile(rf"(?:{_FILLER})?({'|'.join(_PARTS)})(?:{_FILLER})?")
 
 
@@ -30,14 +31,14 @@ def parse_split_name(name: str) -> SplitName | None:
     >>> parse_split_name("TrainingPhotos").part == TRAIN, parse_split_name("seg_test").rest
     (True, 'seg')
     """
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).casefold()
     spaced = re.sub(r"h[eo]ld[\s_-]?out", "holdout", spaced)
     spaced = re.sub(r"train[\s_+-]val\b", "trainval", spaced)
     split_words, rest = [], []
     for word in re.findall(r"[^\W\d_]+", spaced):
         if match := _SPLIT_WORD.fullmatch(word):
             split_words.append(match[1])
-        elif not re.fullmatch(f"{_FILLER}|in|for", word):
+        elif not re.fullmatch(f"{_FILLER}|in|for|used?", word):
             rest.append(word)
     parts = {_PARTS[word] for word in split_words}
     if len(parts) != 1 or {"no", "non", "not"} & set(rest):
