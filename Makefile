@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+# With an NVIDIA card, the backend's CUDA libraries are installed too.
+CUDA_EXTRA := $(if $(filter jax,$(KERAS_BACKEND)),jax-gpu,gpu)
+GPU := $(shell test "$$(uname)" = Linux && nvidia-smi -L >/dev/null 2>&1 && echo ,$(CUDA_EXTRA))
+INSTALLED := .venv/.installed$(GPU)
 
 .PHONY: quickstart test test-all lint gpu-check reproduce-table3 reproduce tables benchmark
 
@@ -50,5 +53,5 @@ benchmark: $(INSTALLED)
 
 $(INSTALLED): setup.cfg
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev$(GPU)]"
 	touch $@

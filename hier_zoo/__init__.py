@@ -31,12 +31,13 @@ _HOMES = {
     "HierarchicalModel": "models.model",
     "train": "training",
     "Run": "runs",
-    "load": "models.saving",
+    "load": "runs",
     "predict": "inference.prediction",
     "evaluate": "inference.evaluation",
     "calibrate": "inference.evaluation",
     "export": "inference.exporting",
     "compare": "studies",
+    "tune_process": "_runtime.process",
 }
 _MODULES = [module.name for module in iter_modules(__path__) if not module.name.startswith("_")]
 __all__ = list(_HOMES)

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 import hier_zoo
-from hier_zoo.errors import InputError, naming_missing_backend
+from hier_zoo.errors import InputError
 
 Command = Callable[..., None]
 FEW_IMAGES_PER_CLASS = 100
@@ -43,7 +43,10 @@ class Commands(click.Group):
 
 
 def start_keras() -> None:
-    """Imports Keras with standard error muted: TensorFlow prints notices that no setting turns off."""
+    """Imports Keras and tunes the process, which the command owns.
+
+    Standard error is muted meanwhile: TensorFlow prints notices that no setting turns off.
+    """
     if "keras" in sys.modules:
         return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -52,8 +55,7 @@ def start_keras() -> None:
         os.dup2(void.fileno(), 2)
     gc.disable()  # The imports make a million lasting objects, which no collection need ever visit.
     try:
-        with naming_missing_backend():
-            import keras  # noqa: F401
+        hier_zoo.tune_process()
     finally:
         gc.freeze()
         gc.enable()
@@ -151,18 +153,18 @@ def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **
 
     The same command resumes an unfinished run.
     """
-    from hier_zoo import recipes
+    start_keras()
+    from hier_zoo.training import load_for_training
+    from hier_zoo.training.settings import is_pretrained
 
     names = ("backbone", "weights", "epochs", "seed", "balance_classes")
     overrides = given({name: rest.pop(name) for name in names}) | more
-    pretrained = recipes.is_pretrained(overrides)
-    largest = {"largest_side": recipes.PRETRAINED_SIDE} if pretrained else {}
-    dataset = hier_zoo.load_dataset(data, **given(rest), **largest)
+    dataset = load_for_training(model, data, recipe, overrides, **given(rest))
     click.echo(dataset)
-    start_keras()
     run = hier_zoo.train(model, dataset, recipe, out, **overrides)
     click.echo(f"{run}\nReport: {Path(out, 'report.html')}")
-    if not pretrained and len(dataset.train) < FEW_IMAGES_PER_CLASS * dataset.taxonomy.num_leaves:
+    has_few_images = len(dataset.train) < FEW_IMAGES_PER_CLASS * dataset.taxonomy.num_leaves
+    if has_few_images and not is_pretrained(overrides):
         click.echo("With so few photos a class, a pretrained start does far better: --backbone dinov2_small")
 
 

@@ -3,6 +3,7 @@
 import difflib
 import re
 import shlex
+import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -11,32 +12,42 @@ class InputError(ValueError):
     """A file, label, option or array that cannot be used. The message names it and the fix."""
 
 
+def install_command(extra: str) -> str:
+    """Returns the command that adds one of the package's extras to the running environment."""
+    from importlib import metadata  # Slow to import.
+
+    # The extra's own requirements are named, because no index has a package called hier_zoo.
+    marker = f'extra == "{extra}"'
+    wanted = [line.partition(";")[0] for line in metadata.requires("hier_zoo") or [] if marker in line]
+    return shlex.join([sys.executable, "-m", "pip", "install", *wanted])
+
+
 @contextmanager
 def naming_missing_backend() -> Iterator[None]:
-    """Keras imports its backend as it is imported itself."""
+    """Turns Keras' failure to import JAX, as it is imported itself, into advice."""
     try:
         yield
     except ModuleNotFoundError as error:
         if error.name not in ("jax", "jaxlib"):
             raise
-        raise InputError('The JAX backend needs the extra: pip install "hier_zoo[jax]"') from error
+        raise InputError(f"The JAX backend needs the jax extra: {install_command('jax')}") from error
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
-    """The known name that `name` most resembles, if any does."""
+    """Returns the known name that `name` most resembles, if any does."""
     by_folded = {candidate.casefold(): candidate for candidate in known}
     matches = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     return by_folded[matches[0]] if matches else None
 
 
 def listed(items: Sequence[object], most: int = 20, separator: str = ", ") -> str:
-    """The first `most` items, and how many more there are."""
+    """Joins the first `most` items, and says how many more there are."""
     rest = f"{separator}and {len(items) - most:,} more" if len(items) > most else ""
     return separator.join(map(str, items[:most])) + rest
 
 
 def option(name: str, value: str | Sequence[str | int] | None = None) -> str:
-    """An option as Python and the command spell it."""
+    """Spells an option as Python and the command take it."""
     flag = f"--{name.replace('_', '-')}"
     if value is None:
         return f"{name}= ({flag})"

@@ -1,22 +1,27 @@
 """A run and its folder. Reading one needs no Keras; docs/training.md describes the files."""
 
 import json
+import os
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-import filelock
 import numpy as np
 import pandas as pd
 
 from hier_zoo.calibration import Calibration
-from hier_zoo.errors import InputError, listed
-from hier_zoo.files import PARTIAL_PREFIX, PathLike, replacing, write_text
+from hier_zoo.errors import InputError
+from hier_zoo.files import PathLike, replacing, write_text
 from hier_zoo.taxonomy import Taxonomy
+
+if TYPE_CHECKING:
+    from hier_zoo.models.model import HierarchicalModel
+
+ModelLike: TypeAlias = "HierarchicalModel | Run | PathLike"
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -39,22 +44,37 @@ class HeldOut:
 
 @dataclass(eq=False, repr=False)
 class Run:
-    """What `hier_zoo.train` returns. `metrics` are those of `held_out`; `history` has a row per epoch."""
+    """A training run, as `hier_zoo.train` returns it and `Run.open` reads it from its folder.
+
+    Attributes:
+        model: The trained model.
+        metrics: The scores on `held_out`, the test images or else the validation images.
+        history: A row per epoch.
+        settings: The model, options, recipe, seed and data that tell this run from any other.
+        environment: The hardware and versions that began it, and any that resumed it.
+        leaves_without_images: The name paths of the leaves that had no training image.
+    """
 
     folder: Path | None
     taxonomy: Taxonomy
     settings: dict[str, Any]
     environment: dict[str, Any]
-    history: pd.DataFrame
-    metrics: dict[str, float]
-    held_out: HeldOut | None
-    calibration: Calibration | None
+    history: pd.DataFrame = field(default_factory=pd.DataFrame)
+    metrics: dict[str, float] = field(default_factory=dict)
+    held_out: HeldOut | None = None
+    calibration: Calibration | None = None
+    leaves_without_images: list[tuple[str, ...]] = field(default_factory=list)
 
     @cached_property
-    def model(self) -> Any:
-        import hier_zoo
+    def model(self) -> "HierarchicalModel":
+        assert self.folder is not None  # Without a folder, `train` has set the model.
+        return load(self.folder)
 
-        return hier_zoo.load(self.folder)
+    @property
+    def machines(self) -> list[str]:
+        """The hardware and backend that trained the run, each once, in the order of use."""
+        used = [self.environment, *self.environment.get("resumed", [])]
+        return list(dict.fromkeys(f"{machine['hardware']} ({machine['backend']})" for machine in used))
 
     @classmethod
     def open(cls, folder: PathLike) -> Self:
@@ -74,18 +94,19 @@ class Run:
                 scores = {name: stored[f"level{n}"] for n, name in enumerate(taxonomy.level_names, start=1)}
                 held_out = HeldOut(result["split"], stored["labels"], scores)
         calibration = result["calibration"] and Calibration.from_dict(result["calibration"])
-        settings, environment = record["settings"], record["environment"]
-        return cls(folder, taxonomy, settings, environment, history, result["metrics"], held_out, calibration)
+        empty_leaves = [tuple(leaf) for leaf in record.get("leaves_without_images", [])]
+        outcome = (history, result["metrics"], held_out, calibration, empty_leaves)
+        return cls(folder, taxonomy, record["settings"], record["environment"], *outcome)
 
     def write_progress(self, folder: Path) -> None:
-        if not (folder / RECORD).exists():
-            record = {
-                "format_version": FORMAT_VERSION,
-                "settings": self.settings,
-                "environment": self.environment,
-                "taxonomy": self.taxonomy.to_dict(),
-            }
-            write_text(folder / RECORD, _json(record))
+        record = {
+            "format_version": FORMAT_VERSION,
+            "settings": self.settings,
+            "environment": self.environment,
+            "taxonomy": self.taxonomy.to_dict(),
+            "leaves_without_images": self.leaves_without_images,
+        }
+        _write_json(folder / RECORD, record)
         write_text(folder / HISTORY, self.history.to_csv(index=False))
 
     def write_result(self, folder: Path) -> None:
@@ -98,7 +119,7 @@ class Run:
             "metrics": self.metrics,
             "calibration": self.calibration and self.calibration.to_dict(),
         }
-        write_text(folder / RESULT, _json(result))
+        _write_json(folder / RESULT, result)
         (folder / CHECKPOINT).unlink(missing_ok=True)
 
     def __repr__(self) -> str:
@@ -117,7 +138,7 @@ def headline_names(taxonomy: Taxonomy) -> list[str]:
 
 
 def headline(taxonomy: Taxonomy, metrics: Mapping[str, float]) -> str:
-    """The main metrics, a line each."""
+    """Formats the main metrics, a line each."""
     names = headline_names(taxonomy)
     return "\n".join(f"  {name:<{max(map(len, names))}}  {metrics[name]:.4f}" for name in names)
 
@@ -149,59 +170,42 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-@contextmanager
-def claimed(
-    folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy, design: str | None = None
-) -> Iterator[None]:
-    """Locks `folder` for the run with these settings. Refuses one that holds, or is running, another.
+def load(path: PathLike, custom_objects: Any = None, safe_mode: bool = True) -> "HierarchicalModel":
+    """Loads the model of a run folder, or a `.keras` file. Nothing is unpickled or downloaded.
 
-    `design` identifies the code of a model that is not the zoo's.
+    Args:
+        custom_objects: Keras' own option: your unregistered layers, by name. Default: None.
+        safe_mode: Keras' own option: False allows `Lambda` layers, which run code. Default: True.
     """
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(f"Another process is training in {folder}. Wait, or use another folder.") from None
-    except OSError as error:
-        raise InputError(f"Cannot use {folder} as a run folder: {error.strerror}.") from error
-    try:
-        _require_same_run(folder, settings, taxonomy, design)
-        for leftover in filter(Path.is_file, folder.glob(f"{PARTIAL_PREFIX}*")):
-            leftover.unlink()
-        yield
-    finally:
-        lock.release()
+    path = Path(path)
+    if (path / "saved_model.pb").exists():
+        raise InputError(f"{path} is a SavedModel: use tf.saved_model.load, or pass the run folder.")
+    if path.is_dir():
+        read_record(path)
+        if not (path / MODEL).exists():
+            finished = (path / RESULT).exists()
+            reason = "it was not kept" if finished else "repeat the call that began the run to finish it"
+            raise InputError(f"The run in {path} has no {MODEL}: {reason}.")
+        path /= MODEL
+    if not path.exists():
+        raise InputError(f"There is no run folder or .keras file at {path}.")
+    from hier_zoo.models.saving import load_file
+
+    return load_file(path, custom_objects, safe_mode)
 
 
-def _require_same_run(
-    folder: Path, settings: Mapping[str, Any], taxonomy: Taxonomy, design: str | None
-) -> None:
-    if (folder / RECORD).exists():
-        record = read_record(folder)
-        stored = record["settings"]
-        differences = list(_differences({**stored, "data": None}, {**settings, "data": None}))
-        if stored["data"] != settings["data"]:
-            differences.insert(0, "the images, their labels, their splits or the dataset's name differ")
-        if not differences and record["environment"].get("design", design) != design:
-            differences.append("the model's layers or code have changed")
-        if Taxonomy.from_dict(record["taxonomy"]) != taxonomy:
-            differences.insert(0, "the taxonomy differs")
-        if differences:
-            raise InputError(
-                f"{folder} holds a different run ({listed(differences, most=4, separator='; ')}). "
-                "It is left as it is: choose another folder, or delete that one."
-            )
-    elif taken := [n for n in (HISTORY, CHECKPOINT, MODEL, SCORES, REPORT, RESULT) if (folder / n).exists()]:
-        raise InputError(f"{folder} is no run folder but already holds {listed(taken)}. Choose another.")
+def as_model(model: ModelLike) -> "HierarchicalModel":
+    """Returns the model itself, that of a run, or the one stored at a path."""
+    from hier_zoo.models.model import HierarchicalModel
+
+    if isinstance(model, Run):
+        return model.model
+    if isinstance(model, str | os.PathLike):
+        return load(model)
+    if not isinstance(model, HierarchicalModel):
+        raise InputError("Pass a model from hier_zoo.build or hier_zoo.load, a run, or the path of one.")
+    return model
 
 
-def _differences(stored: Any, wanted: Any, name: str = "") -> Iterator[str]:
-    if isinstance(stored, Mapping) and isinstance(wanted, Mapping):
-        for key in {**stored, **wanted}:
-            yield from _differences(stored.get(key), wanted.get(key), key)
-    elif stored != wanted:
-        yield f"{name} is {stored!r} there and {wanted!r} here"
-
-
-def _json(content: Mapping[str, Any]) -> str:
-    return json.dumps(content, ensure_ascii=False, indent=1) + "\n"
+def _write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(content, ensure_ascii=False, indent=1) + "\n")

@@ -12,18 +12,23 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llv
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="Fail unless the backend sees a GPU.")
+    parser.addoption("--default-dtype", help="The precision that `train` takes, as on another machine.")
 
 
 def pytest_sessionstart(session):
+    if dtype := session.config.getoption("--default-dtype", default=None):
+        from hier_zoo._runtime import hardware
+
+        hardware.fastest_dtype = lambda: dtype
     if session.config.getoption("--require-gpu", default=False):
         from hier_zoo._runtime import hardware
 
         if not hardware.has_gpu():
-            pytest.exit("The backend sees no GPU. For TensorFlow: .venv/bin/pip install -e '.[gpu]'", 1)
+            cards = [card.name for card in hardware.nvidia_cards()] or "none"
+            pytest.exit(f"The backend sees no GPU. The cards that nvidia-smi lists: {cards}.", 1)
 
 
 def pytest_configure(config):
-    """Before collection, because the compilation cache is placed on import."""
     cache = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(cache.cleanup)
     os.environ["HIER_ZOO_CACHE"] = cache.name

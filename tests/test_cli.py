@@ -14,7 +14,6 @@ from PIL import Image
 from small_models import RAGGED, examples, run_python
 
 import hier_zoo
-from hier_zoo._runtime import hardware
 from hier_zoo.cli import main
 from hier_zoo.sheets import read_sheet, write_sheet
 
@@ -114,15 +113,7 @@ def test_a_missing_backend_names_its_extra(use):
     code = f"import sys; sys.modules['jax'] = None; import hier_zoo.cli; {use}"
     environment = os.environ | {"KERAS_BACKEND": "jax"}
     result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
-    assert result.stderr.strip().endswith('pip install "hier_zoo[jax]"')
-
-
-def test_a_gpu_that_the_backend_cannot_use_names_the_extra(monkeypatch, tmp_path):
-    monkeypatch.setattr(hardware, "NVIDIA_DRIVER", tmp_path)
-    monkeypatch.setattr(hardware, "gpus", list)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    with pytest.warns(match=r"hier_zoo\[gpu\]"):
-        hardware.warn_of_unused_gpu()
+    assert result.stderr.strip().endswith("-m pip install 'jax>=0.7'")
 
 
 @pytest.mark.slow

@@ -9,31 +9,31 @@ from small_models import small_data, small_options
 
 import hier_zoo
 from hier_zoo import runs
-from hier_zoo._runtime import hardware
-from hier_zoo.training import feeding
+from hier_zoo._runtime import devices, hardware, tf_data
 
 pytestmark = pytest.mark.both_backends
 
 
-def pretend_gpu(monkeypatch, memory=hardware.GIB):
-    seen = SimpleNamespace(has_gpu=lambda: True, memory_bytes=lambda: memory, GIB=hardware.GIB)
-    monkeypatch.setattr(feeding, "hardware", seen)
+def pretend_gpu(monkeypatch, memory=hardware.GIB, present=True):
+    seen = vars(hardware) | {"has_gpu": lambda: present, "memory_bytes": lambda: memory}
+    monkeypatch.setattr(devices, "hardware", SimpleNamespace(**seen))
 
 
 def test_only_images_that_fit_one_gpu_are_kept_there(monkeypatch):
     split = small_data().train
     pretend_gpu(monkeypatch, memory=8 * split.images.nbytes)
-    assert feeding.resident_inputs(split, devices=1) == (split.images.shape, "uint8")
-    assert feeding.resident_inputs(split, devices=2) is None
+    assert devices.can_keep_resident(split.images, 1, xla=True)
+    assert not devices.can_keep_resident(split.images, 1, xla=False)
+    assert not devices.can_keep_resident(split.images, 2, xla=True)
     pretend_gpu(monkeypatch, memory=7 * split.images.nbytes)
-    assert feeding.resident_inputs(split, devices=1) is None
+    assert not devices.can_keep_resident(split.images, 1, xla=True)
 
 
 @pytest.mark.parametrize(("steps", "on_jax"), [(1, 1), (176, 22), (188, 47), (1563, 521), (4201, 1)])
 def test_dispatches_are_long_and_on_jax_divide_the_epoch(steps, on_jax, monkeypatch):
     pretend_gpu(monkeypatch)
     expected = on_jax if keras.backend.backend() == "jax" else min(steps, 32)
-    assert feeding.steps_per_dispatch(steps, resident=True) == expected
+    assert devices.choose_steps_per_dispatch(steps, resident=True) == expected
 
 
 def test_resident_images_and_long_dispatches_train_the_same_weights(monkeypatch, tmp_path):
@@ -44,12 +44,12 @@ def test_resident_images_and_long_dispatches_train_the_same_weights(monkeypatch,
 
     checkpoints = []
     monkeypatch.setattr(runs, "write_arrays", lambda path, arrays: checkpoints.append(list(arrays)))
-    monkeypatch.setattr(feeding, "hardware", SimpleNamespace(**vars(hardware) | {"has_gpu": lambda: False}))
-    monkeypatch.setattr(feeding, "SMALL_EPOCH_BYTES", 1000)  # The row numbers fit, and the images do not.
+    pretend_gpu(monkeypatch, present=False)
+    monkeypatch.setattr(tf_data, "SMALL_EPOCH_BYTES", 3000)  # The row numbers fit, and the images do not.
     streamed, streamed_checkpoint = train(tmp_path / "streamed"), checkpoints[0]
     checkpoints.clear()
     pretend_gpu(monkeypatch)
-    monkeypatch.setattr(feeding, "STEPS_PER_DISPATCH", 3)  # An epoch has five steps.
+    monkeypatch.setattr(devices, "STEPS_PER_DISPATCH", 3)  # An epoch has five steps.
     resident = train(tmp_path / "resident")
     assert checkpoints[0] == streamed_checkpoint
     np.testing.assert_allclose(resident.history["loss"], streamed.history["loss"], rtol=1e-5)

@@ -42,7 +42,7 @@ def test_our_pipelines_train_as_keras_own_do(options):
 
 
 def test_every_epoch_has_each_image_once_in_a_new_order():
-    dataset = tf_data.batched((np.arange(50), -np.arange(50)), 8, shuffle=True)
+    dataset = tf_data.batch_arrays((np.arange(50), -np.arange(50)), 8, shuffle=True)
     first, second = (np.hstack([np.stack(batch) for batch in dataset]) for _ in range(2))
     assert sorted(first[0]) == list(range(50)) and np.array_equal(first[0], -first[1])
     assert not np.array_equal(first, second)

@@ -6,7 +6,9 @@ from hier_zoo.recipes import level_weights
 
 
 def paper(model, dataset, family="cnn"):
-    return recipes.resolve("paper", recipes.Job(model, family, dataset, 50_000, (32, 32, 3), {}, gpu=True))
+    return recipes.make_recipe(
+        "paper", recipes.Job(model, family, dataset, 50_000, (32, 32, 3), {}, gpu=True)
+    )
 
 
 @pytest.mark.parametrize(

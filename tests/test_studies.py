@@ -35,14 +35,14 @@ def test_the_studies_have_the_papers_sizes():
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
 @pytest.mark.parametrize("profile", profiles.PROFILES)
 def test_every_run_has_valid_settings_and_its_own_folder(study, profile):
-    from hier_zoo.training.setup import resolved_recipe
+    from hier_zoo.training.settings import resolve_recipe
 
     trials = planning.plan(study, profile)
     assert len({(trial.row.dataset, trial.folder) for trial in trials}) == len(trials)
     images, taxonomy = np.zeros((1, 32, 32, 3), np.uint8), hier_zoo.Taxonomy.builtin("cifar10")
     data = hier_zoo.Dataset.from_arrays(images, [0], taxonomy, name="cifar10")
     for row in study.rows[:48]:
-        recipe = resolved_recipe(
+        recipe = resolve_recipe(
             row.builder, data, f"{study.paper}_paper", profiles.overrides(study, row, profile)
         )
         pretrained = study.paper == "ba_cnn" and study.table != 6

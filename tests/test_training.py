@@ -1,6 +1,7 @@
 """`train`, its run folder, and what can go wrong there."""
 
 import errno
+import re
 import shutil
 import signal
 import subprocess
@@ -11,11 +12,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from small_models import RAGGED, binary_tree, examples, small_data, small_model, small_options
+from PIL import Image
+from small_models import binary_tree, examples, small_data, small_model, small_options
 
 import hier_zoo
 from hier_zoo import InputError, Run, runs
-from hier_zoo.training import reusing_compilation
+from hier_zoo._runtime import hardware
+from hier_zoo.training import load_for_training, reusing_compilation
+from hier_zoo.training.checkpoint import Checkpoint
+from hier_zoo.training.folder import locking
+from hier_zoo.training.settings import resolve_recipe
 
 DATA = small_data()
 SETTINGS = {**small_options("ba_cnn"), "backbone": "base_b", "epochs": 4, "mixup": 0.2, "verbose": False}
@@ -110,7 +116,7 @@ def test_another_run_never_overwrites_a_folder(finished, tmp_path):
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with runs.claimed(tmp_path, {}, RAGGED), pytest.raises(InputError, match="Another process"):
+    with locking(tmp_path), pytest.raises(InputError, match="Another process"):
         train(tmp_path)
 
 
@@ -196,3 +202,60 @@ def test_a_paper_recipe_without_validation_says_it_is_uncalibrated():
     assert run.model.calibration is None and "uncalibrated" in repr(run)
     with pytest.raises(InputError, match="needs a calibrated model"):
         hier_zoo.predict(run, DATA.test, precision=0.9)
+
+
+def test_training_further_keeps_the_pixel_statistics(finished):
+    model = hier_zoo.load(finished.folder)
+    darker = replace(DATA, train=replace(DATA.train, images=DATA.train.images // 2))
+    hier_zoo.train(model, darker, epochs=1, learning_rate=0.0, verbose=False)
+    assert model.get_layer("pixels").get_weights() == finished.model.get_layer("pixels").get_weights()
+
+
+def test_a_run_resumed_on_another_machine_keeps_its_precision_and_records_both(
+    finished, tmp_path, monkeypatch, capsys
+):
+    def train_on(machine, dtype):
+        monkeypatch.setattr(hardware, "describe", lambda: machine)
+        monkeypatch.setattr(hardware, "fastest_dtype", lambda: dtype)
+        settings = {name: value for name, value in SETTINGS.items() if name not in ("dtype", "verbose")}
+        return hier_zoo.train("ba_cnn", DATA, out=tmp_path, keep_model=False, **settings)
+
+    def save_and_die(self, path, step):
+        save(self, path, step)
+        raise KeyboardInterrupt
+
+    save = Checkpoint.save
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Checkpoint, "save", save_and_die)
+        train_on("laptop", "float32")
+    assert same_weights(train_on("server", "mixed_bfloat16").model, finished.model)
+    assert Run.open(tmp_path).machines == ["laptop (tensorflow)", "server (tensorflow)"]
+    said = capsys.readouterr().err
+    assert re.search(r"Resuming after epoch 1 of 4.\nEpoch 2/4: loss .*; \d\d:\d\d left", said)
+
+
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({"backbone": "efficientnet_b0"}, "imagenet"),
+        ({"backbone": "dinov2_small"}, "imagenet"),
+        ({"backbone": "efficientnet_b0", "weights": None}, None),
+        ({"backbone": "efficientnet_b0", "width": 0.25}, None),
+        ({"backbone": "base_c"}, None),
+    ],
+)
+@pytest.mark.parametrize("recipe", ["tuned", "paper"])
+def test_a_pretrained_backbone_named_alone_starts_pretrained(options, weights, recipe):
+    assert resolve_recipe("ba_cnn", DATA, recipe, options).options.get("weights") == weights
+
+
+def test_photos_are_loaded_at_the_size_that_the_model_needs(tmp_path):
+    for number in range(10):
+        (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
+        pixels = np.random.default_rng(number).integers(0, 256, (250, 300, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.jpg")
+    assert load_for_training("ba_cnn", tmp_path, "tuned", {}).input_shape == (64, 64, 3)
+    options = {"backbone": "dinov2_small"}
+    data = load_for_training("ba_cnn", tmp_path, "tuned", options)
+    assert data.input_shape[0] == resolve_recipe("ba_cnn", data, "tuned", options).options["backbone_size"]
+    assert load_for_training(small_model("b_cnn", data.taxonomy), tmp_path, "tuned", {}).input_shape[0] == 16

@@ -1,4 +1,4 @@
-"""Estimates of a model's size, made before it is allocated."""
+"""Estimates of the memory that training takes, made before it is allocated."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,9 +6,15 @@ from dataclasses import dataclass
 from hier_zoo._runtime import hardware
 from hier_zoo.errors import InputError
 
-BATCH = 32
-# The trunk, the data and the process itself need the rest.
+# A weight, its gradient, two optimiser slots and one temporary, in float32.
+BYTES_PER_WEIGHT = 20
+BYTES_PER_VALUE = 4
+# `build` knows no batch size. It refuses only what would not train even at a small one.
+SMALL_BATCH = 8
+# The data, the backend's workspace and the process itself need the rest.
 USABLE_SHARE = 0.75
+# A part that we advise must leave room for the other parts.
+ADVISED_SHARE = 0.4
 
 
 @dataclass(frozen=True)
@@ -18,21 +24,30 @@ class Footprint:
     weights: int
     values_per_image: int = 0
 
-    @property
-    def bytes(self) -> int:
-        return hardware.TRAINING_BYTES_PER_WEIGHT * self.weights + 4 * BATCH * self.values_per_image
+    def bytes_at(self, batch_size: int) -> int:
+        return BYTES_PER_WEIGHT * self.weights + BYTES_PER_VALUE * batch_size * self.values_per_image
 
-    def fits(self, share: float = USABLE_SHARE) -> bool:
-        return self.bytes <= share * hardware.memory_bytes()
+    def fits(self, batch_size: int = SMALL_BATCH, share: float = USABLE_SHARE) -> bool:
+        return self.bytes_at(batch_size) <= share * hardware.memory_bytes()
 
     def require_fit(self, part: str, *remedies: Iterable[tuple[str, "Footprint"]]) -> None:
         """Raises unless this fits. Each remedy lists ever smaller settings; the first with room is named."""
         if self.fits():
             return
-        found = (next((entry for entry in remedy if entry[1].fits(0.4)), None) for remedy in remedies)
-        advice = [f"\n  {text} ({size.weights:,} weights)" for text, size in filter(None, found)]
+        advice = ""
+        for remedy in remedies:
+            for setting, smaller in remedy:
+                if smaller.fits(share=ADVISED_SHARE):
+                    advice += f"\n  {setting} ({smaller.weights:,} weights)"
+                    break
+        needed, available = self.bytes_at(SMALL_BATCH), hardware.memory_bytes()
         raise InputError(
-            f"{part} would have {self.weights:,} weights and need about {self.bytes / hardware.GIB:,.1f} GiB "
-            f"to train at batch size {BATCH}; this machine has {hardware.memory_bytes() / hardware.GIB:.1f} "
-            "GiB (HIER_ZOO_MEMORY_GIB overrides that)." + (" These fit:" if advice else "") + "".join(advice)
+            f"{part} would have {self.weights:,} weights and need about {needed / hardware.GIB:,.1f} GiB "
+            f"to train at batch size {SMALL_BATCH}; this machine has {available / hardware.GIB:.1f} GiB "
+            f"(HIER_ZOO_MEMORY_GIB overrides that).{advice and ' These fit:'}{advice}"
         )
+
+
+def count_routing_values(inputs: int, input_dim: int, classes: int, dim: int, iterations: int) -> int:
+    """Returns how many values routing keeps for one image: two sums and six scalars a vote and round."""
+    return inputs * classes * iterations * (2 * min(input_dim, dim) + 6)

@@ -2,40 +2,61 @@
 
 import os
 import platform
+import shutil
+import subprocess
+import sys
 import warnings
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import NamedTuple
 
 import keras
 import psutil
 
-from hier_zoo._runtime import compilation_cache
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, install_command
 
 GIB = 2**30
-NVIDIA_DRIVER = Path("/dev/nvidiactl")
-# A weight, its gradient, two optimiser slots and one temporary, in float32.
-TRAINING_BYTES_PER_WEIGHT = 20
+FIRST_CAPABILITY_WITH_BFLOAT16 = 8  # Ampere.
 
 
-def gpus() -> list[tuple[str, float]]:
-    """Each GPU's name and CUDA compute capability, 0 where it has none."""
-    if keras.backend.backend() == "jax":
+class Gpu(NamedTuple):
+    """A GPU that the backend can use. `capability` is CUDA's major version, or 0 for other makes."""
+
+    name: str
+    capability: int
+
+
+class Card(NamedTuple):
+    """An NVIDIA card as its driver describes it, whether or not the backend can use it."""
+
+    name: str
+    driver: str
+    memory_bytes: int
+
+
+def backend() -> str:
+    return keras.backend.backend()
+
+
+def backend_version() -> str:
+    return import_module(backend()).__version__
+
+
+def gpus() -> list[Gpu]:
+    if backend() == "jax":
         import jax
 
+        devices = [device for device in jax.local_devices() if device.platform == "gpu"]
+        majors = [str(getattr(device, "compute_capability", "")).partition(".")[0] for device in devices]
         return [
-            (device.device_kind, _number(getattr(device, "compute_capability", "0")))
-            for device in jax.local_devices()
-            if device.platform == "gpu"
+            Gpu(device.device_kind, int(major) if major.isdigit() else 0)
+            for device, major in zip(devices, majors, strict=True)
         ]
     import tensorflow as tf
 
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    return [(gpu.get("device_name", "GPU"), gpu.get("compute_capability", (0,))[0]) for gpu in details]
-
-
-def _number(text: str) -> float:
-    return float(text) if text.replace(".", "").isdigit() else 0.0
+    return [Gpu(gpu.get("device_name", "GPU"), gpu.get("compute_capability", (0,))[0]) for gpu in details]
 
 
 def has_gpu() -> bool:
@@ -43,18 +64,34 @@ def has_gpu() -> bool:
 
 
 def is_tensorflow_cpu() -> bool:
-    return keras.backend.backend() == "tensorflow" and not has_gpu()
-
-
-def warn_of_unused_gpu() -> None:
-    """Without CUDA's libraries, both backends fall back to the CPU."""
-    if NVIDIA_DRIVER.exists() and not has_gpu() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
-        extra = "jax[cuda12]" if keras.backend.backend() == "jax" else "hier_zoo[gpu]"
-        warnings.warn(f'Training on the CPU. To use the NVIDIA GPU: pip install "{extra}"', stacklevel=3)
+    return backend() == "tensorflow" and not has_gpu()
 
 
 @cache
-def _cpu_info(field: str) -> str:
+def nvidia_cards() -> list[Card]:
+    """Asks the driver's own program, which also works under WSL2 and starts no backend."""
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader,nounits"]
+    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    rows = [] if answer.returncode else [line.rsplit(", ", 2) for line in answer.stdout.splitlines()]
+    # A card that shares the machine's memory gives "[N/A]".
+    return [
+        Card(name, driver, int(mebibytes) * 2**20 if mebibytes.isdigit() else psutil.virtual_memory().total)
+        for name, driver, mebibytes in rows
+    ]
+
+
+def warn_of_unused_gpu() -> None:
+    """Warns where a backend has fallen back to the CPU, as both do without CUDA's libraries."""
+    if nvidia_cards() and not has_gpu() and sys.platform == "linux":
+        command = install_command("jax-gpu" if backend() == "jax" else "gpu")
+        warnings.warn(f"Training on the CPU. To use the {nvidia_cards()[0].name}: {command}", stacklevel=3)
+
+
+@cache
+def cpu_info(field: str) -> str:
+    """Returns a field of Linux's description of the processor, or "" elsewhere."""
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     return next((line.partition(":")[2].strip() for line in lines if line.startswith(field)), "")
@@ -63,8 +100,8 @@ def _cpu_info(field: str) -> str:
 def has_native_bfloat16() -> bool:
     """Whether the backend computes bfloat16 directly: on Ampere or later, or TensorFlow with AVX512-BF16."""
     if found := gpus():
-        return all(capability >= 8 for _, capability in found)
-    return keras.backend.backend() == "tensorflow" and "avx512_bf16" in _cpu_info("flags").split()
+        return all(gpu.capability >= FIRST_CAPABILITY_WITH_BFLOAT16 for gpu in found)
+    return backend() == "tensorflow" and "avx512_bf16" in cpu_info("flags").split()
 
 
 def fastest_dtype() -> str:
@@ -73,23 +110,34 @@ def fastest_dtype() -> str:
 
 
 def describe() -> str:
+    """Names the GPUs, or else the CPU. Virtual machines hide its generation, so its vectors are named too."""
     if found := gpus():
-        return f"{len(found)} x {found[0][0]}"
-    return f"{_cpu_info('model name') or platform.machine()}, {os.cpu_count()} cores"
+        return f"{len(found)} x {found[0].name}"
+    flags = cpu_info("flags").split()
+    vectors = " (AVX-512)" if "avx512f" in flags else " (AVX2)" if "avx2" in flags else ""
+    return f"{cpu_info('model name') or platform.machine()}{vectors}, {os.cpu_count()} cores"
 
 
 def memory_bytes() -> float:
-    """What a model may use: `HIER_ZOO_MEMORY_GIB`, else the GPU's memory on JAX, else the machine's."""
+    """Returns what a model may use: `HIER_ZOO_MEMORY_GIB`, else the GPU's memory, else the machine's."""
     if stated := os.environ.get("HIER_ZOO_MEMORY_GIB"):
-        if not _number(stated):
+        if not stated.replace(".", "", 1).isdigit() or not float(stated):
             raise InputError(f"HIER_ZOO_MEMORY_GIB must be a positive number, not {stated!r}.")
         return float(stated) * GIB
-    if keras.backend.backend() == "jax" and has_gpu():
+    host = psutil.virtual_memory().total
+    if not has_gpu():
+        return host
+    if backend() == "jax":
         import jax
 
-        return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", psutil.virtual_memory().total)
-    return psutil.virtual_memory().total
+        return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", host)
+    # TensorFlow does not tell. The driver numbers cards in another order, so they are matched by name.
+    names = {gpu.name for gpu in gpus()}
+    cards = [card for card in nvidia_cards() if card.name in names] or nvidia_cards()
+    return min((card.memory_bytes for card in cards), default=host)
 
 
-# On import, because every model's layers import this module before the backend looks for devices.
-compilation_cache.enable(_cpu_info("flags"))
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether a backend raised `error` for lack of memory. JAX has no class for that, only a status."""
+    is_tensorflows = type(error).__name__ == "ResourceExhaustedError"
+    return is_tensorflows or isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)

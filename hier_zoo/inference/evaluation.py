@@ -11,7 +11,7 @@ from hier_zoo.files import PathLike
 from hier_zoo.inference.prediction import Scores, raw_scores
 from hier_zoo.metrics import calibration_error, score
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.models.saving import ModelLike, as_model
+from hier_zoo.runs import ModelLike, as_model
 
 
 def evaluate(

@@ -17,7 +17,7 @@ from hier_zoo.data.pixels import Images, SelectedImages, checked_images
 from hier_zoo.errors import InputError, listed
 from hier_zoo.inference.answer_tables import add_files, tabulate_answers
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.models.saving import ModelLike, as_model
+from hier_zoo.runs import ModelLike, as_model
 
 Scores = dict[str, np.ndarray]
 BATCHES_PER_FRAME = 4

@@ -1,10 +1,13 @@
 """The hierarchical metrics as a Keras metric, from the same counts as `hier_zoo.score`."""
 
+from typing import Any
+
 import keras
 from keras import ops
 
 from hier_zoo._runtime.common import Tensor
 from hier_zoo.metrics import counts
+from hier_zoo.models import targets
 from hier_zoo.taxonomy import Taxonomy
 
 
@@ -16,8 +19,8 @@ class HierarchicalMetrics(keras.metrics.Metric):
         self.taxonomy = taxonomy
         self.totals = self.add_variable((len(counts.count_names(taxonomy)),), "zeros", name="totals")
 
-    def update_state(self, truth: Tensor, scores: dict[str, Tensor], sample_weight: Tensor = None) -> None:
-        """`truth` holds `(b, depth)` slots."""
+    def update_state(self, labels: Any, scores: dict[str, Tensor], sample_weight: Tensor = None) -> None:
+        truth, _, _ = targets.read(self.taxonomy, labels)
         predicted = ops.stack([ops.argmax(scores[level], axis=-1) for level in self.taxonomy.level_names], 1)
         counted = counts.example_counts(self.taxonomy, truth, predicted, xp=ops)
         table = ops.stack(

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -22,6 +23,7 @@ from hier_zoo.files import PathLike
 from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
 from hier_zoo.models import targets
 from hier_zoo.models.keras_metrics import HierarchicalMetrics
+from hier_zoo.models.origin import Origin
 from hier_zoo.objectives import Batch, Objective
 from hier_zoo.recipes import level_weights
 from hier_zoo.serving import saved_model
@@ -32,15 +34,24 @@ CAPSULES = "__capsules__"
 HOST_DATA = (np.ndarray, list, tuple, pd.Series, pd.DataFrame, SelectedImages)
 
 
+@dataclass(frozen=True)
+class CompiledChoices:
+    """What a user passed to `compile`, for `hier_zoo.train` to honour. None stands for the default."""
+
+    optimizer: keras.Optimizer | None = None
+    loss: keras.Loss | None = None
+    loss_weights: list[float] | None = None
+
+
 @serializable
 class HierarchicalModel(keras.Model):
-    """A Functional model from 0-255 pixels to `{level name: (batch, slots) raw scores}`.
+    """A Functional model from 0-255 pixels to `{level name: (batch, slots) raw scores}`, in float32.
 
-    Call it as `HierarchicalModel(images, scores, taxonomy=...)`.
+    Make one as `HierarchicalModel(images, scores, taxonomy=...)`, or with `hier_zoo.build`.
 
     Args:
-        score_kind: "logits" or capsule "lengths". It picks the default loss and level weights.
-        flat: Whether only the finest level is trained.
+        score_kind: "logits" (the default) or capsule "lengths". It picks the loss and level weights.
+        flat: Whether only the finest level is trained. Default: False.
         objective: An architecture's own loss terms. If it needs capsules, add a list of them to the
             outputs under the key `CAPSULES`; only training steps return it.
         calibration: Set by `hier_zoo.train`; dropped when `fit` changes the weights.
@@ -59,7 +70,8 @@ class HierarchicalModel(keras.Model):
         options: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, **kwargs)
+        graph = dict(zip(("inputs", "outputs"), args, strict=False)) | kwargs
+        super().__init__(**graph | {"outputs": _in_float32(graph["outputs"])})
         require_known("score_kind", score_kind, ("logits", "lengths"))
         if not isinstance(objective, Objective | None):
             raise InputError(
@@ -85,6 +97,8 @@ class HierarchicalModel(keras.Model):
         self.level_weights.assign(self.default_level_weights())
         self.level_loss = self.default_loss()
         self.hierarchical_metrics = HierarchicalMetrics(taxonomy)
+        self.compiled_choices = CompiledChoices()
+        self.origin: Origin | None = None  # Set by `hier_zoo.build`, and not saved.
 
     def _check_outputs(self) -> None:
         outputs = self.output if isinstance(self.output, Mapping) else {}
@@ -123,24 +137,15 @@ class HierarchicalModel(keras.Model):
         return level_weights.equal(self.taxonomy.depth)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> dict[str, Tensor]:
-        network = partial(super().call, training=training, mask=mask)
-        return self._visible(never_alone(network, inputs), training)
+        forward = partial(super().call, training=training, mask=mask)
+        return self._select_outputs(never_alone(forward, inputs), training)
 
     def compute_output_spec(self, inputs: Tensor, training: bool | None = None, mask: Any = None) -> Any:
-        return self._visible(super().compute_output_spec(inputs), training)
+        return self._select_outputs(super().compute_output_spec(inputs), training)
 
-    def _visible(self, outputs: dict[str, Tensor], training: bool | None) -> dict[str, Tensor]:
+    def _select_outputs(self, outputs: dict[str, Tensor], training: bool | None) -> dict[str, Tensor]:
         keys = [*self.taxonomy.level_names, *([CAPSULES] if training and CAPSULES in outputs else [])]
         return {key: outputs[key] for key in keys}
-
-    def image_losses(
-        self, images: Tensor, level_targets: list[Tensor], outputs: Any, loss: keras.Loss, training: bool
-    ) -> Tensor:
-        """The `(b,)` weighted sum of the levels' losses, plus the objective's own term."""
-        scores = [outputs[level] for level in self.taxonomy.level_names]
-        batch = Batch(self, images, level_targets, scores, list(outputs.get(CAPSULES, [])), training)
-        by_level = ops.stack(self.objective.level_losses(batch, loss), axis=1)
-        return ops.sum(by_level * self.level_weights, axis=1) + self.objective.extra_loss(batch)
 
     def compute_loss(
         self,
@@ -149,15 +154,32 @@ class HierarchicalModel(keras.Model):
         y_pred: Any = None,
         sample_weight: Any = None,
         training: bool = True,
+        level_loss: keras.Loss | None = None,
     ) -> Tensor:
-        _, level_targets, in_range = targets.read(self.taxonomy, y)
-        losses = self.image_losses(x, level_targets, y_pred, self.level_loss, training)
+        """Returns the loss of a batch, in `fit` and in `hier_zoo.train` alike.
+
+        `level_loss` stands in for the compiled one.
+        """
+        total = self.compute_label_loss(x, y, y_pred, sample_weight, training, level_loss or self.level_loss)
+        for penalty in self.losses:
+            as_batch = ops.reshape(ops.sum(penalty), (1,))
+            total += BatchMean()(as_batch, as_batch)
+        return total
+
+    def compute_label_loss(
+        self, images: Any, labels: Any, outputs: Any, sample_weight: Any, training: bool, loss: keras.Loss
+    ) -> Tensor:
+        """Returns the levels' losses times `level_weights`, plus the objective's own term."""
+        _, level_targets, in_range = targets.read(self.taxonomy, labels)
+        scores = [outputs[level] for level in self.taxonomy.level_names]
+        batch = Batch(self, images, level_targets, scores, list(outputs.get(CAPSULES, [])), training)
+        by_level = ops.stack(self.objective.level_losses(batch, loss), axis=1)
+        by_image = ops.sum(by_level * self.level_weights, axis=1) + self.objective.extra_loss(batch)
         # A compiled step cannot raise, so a bad label from a data pipeline shows as a NaN loss.
-        total = BatchMean()(losses, losses, sample_weight) + ops.where(in_range, 0.0, np.nan)
-        return total + super().compute_loss() if self.losses else total
+        return BatchMean()(by_image, by_image, sample_weight) + ops.where(in_range, 0.0, np.nan)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> dict[str, Tensor]:
-        self.hierarchical_metrics.update_state(targets.read(self.taxonomy, y)[0], y_pred, sample_weight)
+        self.hierarchical_metrics.update_state(y, y_pred, sample_weight)
         return self.get_metrics_result()
 
     def compile(
@@ -169,7 +191,7 @@ class HierarchicalModel(keras.Model):
         weighted_metrics: Any = None,
         **kwargs: Any,
     ) -> None:
-        """As in Keras, with the right loss and the hierarchical metrics built in.
+        """Configures training as in Keras, with the right loss and the hierarchical metrics built in.
 
         `loss` replaces the loss of every level and is given one-hot targets and raw scores.
         `loss_weights` is a dict by level name or a list, coarsest first.
@@ -180,15 +202,22 @@ class HierarchicalModel(keras.Model):
                 "out, or pass one keras.Loss for one-hot targets and raw scores, such as "
                 "hier_zoo.losses.MarginLoss() or CategoricalCrossentropy(from_logits=True)."
             )
-        if extra := [name for name in keras.tree.flatten([metrics, weighted_metrics]) if name not in _SHOWN]:
+        asked = keras.tree.flatten([metrics, weighted_metrics])
+        if extra := [name for name in asked if name not in (None, "accuracy", "acc")]:
             raise InputError(
                 f"The metrics {extra} cannot be applied to scores by level. Level accuracies, exact match, "
                 "consistency, hP, hR and hF1 are always shown; hier_zoo.score gives more."
             )
         if loss_weights is not None:
-            self.level_weights.assign(level_weights.given(loss_weights, self.taxonomy.level_names))
+            self.level_weights.assign(level_weights.check_weights(loss_weights, self.taxonomy.level_names))
         self.level_loss = loss or self.default_loss()
         super().compile(Adam() if optimizer == "adam" else optimizer, **kwargs)
+        chosen = getattr(self.optimizer, "inner_optimizer", self.optimizer)  # Keras wraps it for float16.
+        self.compiled_choices = CompiledChoices(
+            None if _is_like(chosen, Adam()) else chosen,
+            None if _is_like(self.level_loss, self.default_loss()) else self.level_loss,
+            None if loss_weights is None else self.level_weights.numpy().tolist(),
+        )
 
     def get_compile_config(self) -> dict[str, Any] | None:
         if not self.compiled:
@@ -200,34 +229,34 @@ class HierarchicalModel(keras.Model):
         self.optimizer.build(self.trainable_variables)
 
     def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        """As in Keras. Arrays are checked first, and labels may take any form of `Taxonomy.encode`."""
-        arguments = self._arguments(super().fit, args, kwargs)
+        """Trains as in Keras. Arrays are checked first, and labels may take any form of `Taxonomy.encode`."""
+        arguments = self._name_arguments(super().fit, args, kwargs)
         if isinstance(validation := arguments["validation_data"], tuple | list):
-            arguments["validation_data"] = (*self._checked(*validation[:2]), *validation[2:])
+            arguments["validation_data"] = (*self._check_arrays(*validation[:2]), *validation[2:])
         if arguments["class_weight"] and isinstance(arguments["y"], np.ndarray) and arguments["y"].ndim > 1:
             raise InputError("class_weight needs leaf ids as labels. With other labels, pass sample_weight.")
         self.calibration = None
         return super().fit(**with_pipelines(arguments))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
-        return super().evaluate(**with_pipelines(self._arguments(super().evaluate, args, kwargs)))
+        return super().evaluate(**with_pipelines(self._name_arguments(super().evaluate, args, kwargs)))
 
     def predict(self, *args: Any, **kwargs: Any) -> dict[str, np.ndarray]:
-        """Raw scores by level. `hier_zoo.predict` gives names and confidences."""
-        return self._visible(
-            super().predict(**with_pipelines(self._arguments(super().predict, args, kwargs))), False
+        """Returns raw scores by level. `hier_zoo.predict` gives names and confidences."""
+        return self._select_outputs(
+            super().predict(**with_pipelines(self._name_arguments(super().predict, args, kwargs))), False
         )
 
-    def _arguments(self, method: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-        """All the arguments of a Keras method by name, with the images and labels checked."""
+    def _name_arguments(self, method: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+        """Returns all the arguments of a Keras method by name, with the images and labels checked."""
         bound = inspect.signature(method).bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = dict(bound.arguments)
         arguments.update(arguments.pop("kwargs", {}))
-        arguments["x"], labels = self._checked(arguments["x"], arguments.get("y"))
+        arguments["x"], labels = self._check_arrays(arguments["x"], arguments.get("y"))
         return arguments | ({"y": labels} if "y" in arguments else {})
 
-    def _checked(self, images: Any, labels: Any) -> tuple[Any, Any]:
+    def _check_arrays(self, images: Any, labels: Any) -> tuple[Any, Any]:
         if not (isinstance(images, HOST_DATA) or ops.is_tensor(images)):
             return images, labels
         images = checked_images(np.asarray(images), self.input_shape[1:])
@@ -269,7 +298,22 @@ class HierarchicalModel(keras.Model):
         return super().from_config(config, custom_objects)
 
 
-_SHOWN = (None, "accuracy", "acc")
+def _in_float32(outputs: Any) -> Any:
+    """Widens scores that a builder left in half precision."""
+    if not isinstance(outputs, Mapping):
+        return outputs  # `_check_outputs` explains.
+    widened = dict(outputs)
+    for name, scores in outputs.items():
+        if name != CAPSULES and getattr(scores, "dtype", "float32") != "float32":
+            widened[name] = keras.layers.Activation("linear", dtype="float32")(scores)
+    return widened
+
+
+def _is_like(chosen: Any, default: Any) -> bool:
+    """Whether an optimiser or a loss has the class and the settings of the default one."""
+    if type(chosen) is not type(default):
+        return False
+    return chosen.get_config() | {"name": ""} == default.get_config() | {"name": ""}
 
 
 def _takes_raw_scores(loss: Any) -> bool:

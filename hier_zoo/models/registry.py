@@ -13,6 +13,7 @@ import keras
 from hier_zoo.backbones import Trunk
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.models.model import HierarchicalModel
+from hier_zoo.models.origin import Origin, digest_given_start, digest_weights
 from hier_zoo.taxonomy import Taxonomy
 
 Builder = TypeVar("Builder", bound=Callable[..., HierarchicalModel])
@@ -62,6 +63,7 @@ def register(paper: str = "", family: str = "cnn") -> Callable[[Builder], Builde
 
 
 def list_models() -> list[str]:
+    """Returns the names that `build` and `train` take."""
     return list(_ENTRIES)
 
 
@@ -75,12 +77,14 @@ def every_option() -> dict[str, Any]:
 
 
 def check_options(name: str, options: dict[str, Any]) -> None:
+    """Raises for an option that the model lacks, or a value that no model takes."""
     defaults = entry(name).defaults
     for option, value in options.items():
         require_known(f"{name} option", option, defaults)
         if isinstance(defaults[option], bool) and not isinstance(value, bool):
             raise InputError(f"{option} must be True or False, not {value!r}.")
-        if option in _COUNTS and not (value is None is defaults[option] or _are_counts(value)):
+        is_left_open = value is None and defaults[option] is None
+        if option in _COUNTS and not is_left_open and not _are_counts(value):
             raise InputError(f"{option} must be a whole number from 1 up, not {value!r}.")
         if option in ("dropout", "momentum") and not (isinstance(value, Real) and 0 <= float(value) < 1):
             raise InputError(f"{option} must be at least 0 and below 1, not {value!r}.")
@@ -99,10 +103,51 @@ def _are_counts(value: Any) -> bool:
 
 
 def build(name: str, taxonomy: Taxonomy, **options: Any) -> HierarchicalModel:
-    """Builds a model of the zoo for `taxonomy`. Nothing is downloaded unless `weights` asks for it.
+    """Builds a model of the zoo for `taxonomy`: a Functional Keras model from pixels to scores by level.
 
-    `options` are the builder's own, those of `hier_zoo.backbones.Trunk`, and `dtype`, a Keras
-    precision policy such as "mixed_bfloat16". docs/models.md lists them.
+    Without options it has its paper's layers. Nothing is downloaded unless `weights` asks for it.
+    `list_models()` gives the names.
+
+    Options of every model:
+        input_shape: Height, width and 1 or 3 channels. Default: (32, 32, 3).
+        backbone: A name in `hier_zoo.backbones.BACKBONES`, or a Keras model that takes 0-255 pixels.
+            Default: "base_c", or the architecture's own.
+        weights: The backbone's start: None (random), "imagenet", or a local copy. Default: None.
+        frozen: Keeps a trained backbone fixed. Default: False.
+        backbone_size: The side to which images are resized for the backbone. Default: None.
+        width: Scales the filter counts; 0.25 suits a CPU. Default: 1.0.
+        momentum: Of batch norm. The papers have 0.99. Default: 0.9.
+        norm_first: Puts batch norm before ReLU in the papers' backbones. Default: False.
+        fast_start: Uses starting values that learn sooner than the authors'. Default: True.
+        dtype: "float32", "mixed_bfloat16" or "mixed_float16". Default: None, Keras' global policy.
+
+    Options of the branched CNNs:
+        branch_units: One width for all branches, or one per level. Default: None, the paper's.
+        dropout: Within the branches. Default: 0.5.
+        attention_units: The width of ba_cnn's scorers. Default: 64.
+
+    Options of the capsule models:
+        capsule_dims: One capsule size, or one per level. Default: 16, but None in hd_capsnet and
+            ht_capsnet, whose sizes halve at each level.
+        top_capsule_dim: Where that halving starts. Default: 32 in hd_capsnet, 64 in ht_capsnet.
+        primary_dim: The size of the primary capsules. Default: 8.
+        routing_iterations: Rounds of routing. Default: 2, but 3 in ht_capsnet.
+        decoder_units: The decoder's widths in capsnet and h_capsnet. Default: None, for 512 and 1024.
+        consistency_weight: The share of hd_capsnet's consistency loss. Default: 0.2.
+
+    Options of ht_capsnet:
+        mask: Guides routing by the taxonomy. Default: True.
+        mask_slope: The mask's λ_T. Default: 0.5.
+        agreement: Gates votes by their agreement with the parent level. Default: True.
+        num_heads: Attention heads. Default: 16.
+        key_dim: The size of each head. Default: 32.
+
+    Example:
+        >>> taxonomy = Taxonomy.from_paths([("pet", "cat"), ("pet", "dog"), ("wild", "fox")])
+        >>> model = build("ba_cnn", taxonomy, backbone="base_b", width=0.125)
+        >>> model.output["level2"].shape
+        (None, 3)
+        >>> model.compile("adam")  # Then model.fit(images, leaf_ids), or hier_zoo.train(model, data).
     """
     check_options(name, options)
     if not isinstance(taxonomy, Taxonomy):
@@ -111,31 +156,35 @@ def build(name: str, taxonomy: Taxonomy, **options: Any) -> HierarchicalModel:
             "Make one with Taxonomy.from_file, Taxonomy.from_paths or Taxonomy.builtin."
         )
     builder_options = {option: value for option, value in options.items() if option != "dtype"}
-    with _precision(options.get("dtype")):
+    with _using_precision(options.get("dtype")):
         model = entry(name).builder(taxonomy, **builder_options)
     if not isinstance(model, HierarchicalModel):
         raise InputError(f"The builder {name} must return a HierarchicalModel, not {type(model).__name__}.")
     _require_raw_scores(model, name)
     model.name = name
-    model.options = recorded(options)
+    model.options = as_json(options)
+    model.origin = Origin(digest_weights(model), digest_given_start(options))
     return model
 
 
 def _require_raw_scores(model: HierarchicalModel, name: str) -> None:
     outputs = set(map(id, keras.tree.flatten(model.output)))
-    for layer in model.layers:
+    for layer in reversed(model.layers):
         activation = getattr(layer, "activation", None)
+        is_cast = isinstance(layer, keras.layers.Activation) and activation is keras.activations.linear
+        if is_cast and id(layer.output) in outputs:
+            outputs.add(id(layer.input))
         is_softmax = isinstance(layer, keras.layers.Softmax) or activation is keras.activations.softmax
         if is_softmax and id(layer.output) in outputs:
             raise InputError(f"{name} must give raw scores, but {layer.name} ends in a softmax. Remove it.")
 
 
-def recorded(value: Any) -> Any:
-    """`value` as plain JSON data."""
+def as_json(value: Any) -> Any:
+    """Returns `value` as plain JSON data."""
     if isinstance(value, dict):
-        return {key: recorded(item) for key, item in value.items()}
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [recorded(item) for item in value]
+        return [as_json(item) for item in value]
     if isinstance(value, keras.Model):
         return f"a Keras model with {value.count_params() if value.built else 'unbuilt'} weights"
     if isinstance(value, os.PathLike):
@@ -146,7 +195,7 @@ def recorded(value: Any) -> Any:
 
 
 @contextmanager
-def _precision(dtype: str | None) -> Iterator[None]:
+def _using_precision(dtype: str | None) -> Iterator[None]:
     before = keras.config.dtype_policy()
     if dtype is not None:
         require_known("dtype", dtype, DTYPES)

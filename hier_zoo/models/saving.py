@@ -1,18 +1,17 @@
-"""Saving and loading models."""
+"""Writing and reading `.keras` files."""
 
 import re
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from hier_zoo import runs
+from hier_zoo._runtime.process import borrowing_generators
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike, replacing
 from hier_zoo.models.model import HierarchicalModel
-
-ModelLike = HierarchicalModel | runs.Run | PathLike
 
 
 def save(model: HierarchicalModel, path: PathLike) -> None:
@@ -20,36 +19,36 @@ def save(model: HierarchicalModel, path: PathLike) -> None:
         model.save(scratch)
 
 
-def load(path: PathLike, custom_objects: Any = None, safe_mode: bool = True) -> HierarchicalModel:
-    """Loads the model of a run folder, or a `.keras` file. Nothing is unpickled or downloaded.
-
-    `custom_objects` and `safe_mode` are Keras' own, for models with unregistered or `Lambda` layers.
-    """
-    path = Path(path)
-    if (path / "saved_model.pb").exists():
-        raise InputError(f"{path} is a SavedModel: use tf.saved_model.load, or pass the run folder.")
-    if path.is_dir():
-        runs.read_record(path)
-        if not (path / runs.MODEL).exists():
-            finished = (path / runs.RESULT).exists()
-            reason = "it was not kept" if finished else "repeat the call that began the run to finish it"
-            raise InputError(f"The run in {path} has no {runs.MODEL}: {reason}.")
-        path /= runs.MODEL
-    if not path.exists():
-        raise InputError(f"There is no run folder or .keras file at {path}.")
+def load_file(path: Path, custom_objects: Any = None, safe_mode: bool = True) -> HierarchicalModel:
     if path.suffix != ".keras" or not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a whole .keras file. If it was cut short, copy it again.")
     try:
-        model = keras.saving.load_model(path, custom_objects, safe_mode=safe_mode)
+        with borrowing_generators():  # Keras draws starting weights before it reads the stored ones.
+            model = keras.saving.load_model(path, custom_objects, safe_mode=safe_mode)
     except (OSError, ValueError, TypeError, KeyError, zipfile.BadZipFile) as error:
-        raise InputError(f"Could not load {path}: {cause_of(error)}") from error
+        raise InputError(f"Could not load {path}: {_explain_failure(error)}") from error
     if not isinstance(model, HierarchicalModel):
         raise InputError(f"{path} holds a Keras model that hier_zoo did not build.")
     return model
 
 
-def cause_of(error: Exception) -> str:
-    """Keras wraps the cause of a failed load in a message that quotes the model's whole configuration."""
+def check_saving(model: HierarchicalModel) -> None:
+    """Says before training, not after, that a model with a user's own layers cannot be saved or loaded."""
+    try:
+        config = keras.saving.serialize_keras_object(model)
+    except (NotImplementedError, TypeError) as error:
+        cause = str(error).strip()
+        raise InputError(f"{model.name} could not be saved, so it is not trained: {cause}") from error
+    try:
+        with borrowing_generators():
+            keras.saving.deserialize_keras_object(config)
+    except (ValueError, TypeError) as error:
+        cause = _explain_failure(error)
+        warnings.warn(f"Once saved, {model.name} will not load by itself: {cause}", stacklevel=4)
+
+
+def _explain_failure(error: Exception) -> str:
+    """Digs the cause of a failed load out of Keras' message, which quotes the whole configuration."""
     cause = str(error).rpartition("Exception encountered: ")[2].partition("Full object config")[0]
     if missing := re.search(r"Could not locate (?:class|function) '(\w+)'", cause):
         return (
@@ -58,11 +57,3 @@ def cause_of(error: Exception) -> str:
             f"custom_objects={{{missing[1]!r}: {missing[1]}}} to hier_zoo.load."
         )
     return cause[:500]
-
-
-def as_model(model: ModelLike) -> HierarchicalModel:
-    if isinstance(model, runs.Run):
-        return model.model
-    if isinstance(model, keras.Model) and not isinstance(model, HierarchicalModel):
-        raise InputError("Pass a model from hier_zoo.build or hier_zoo.load, a run, or the path of one.")
-    return model if isinstance(model, HierarchicalModel) else load(model)

@@ -1,4 +1,4 @@
-"""Rules for weighting the levels' losses. Every rule returns weights that sum to 1."""
+"""Rules for weighting the levels' losses. Each is named as in a `Recipe`; its weights sum to 1."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from hier_zoo.errors import InputError
 
 
 def equal(depth: int) -> np.ndarray:
-    """Equal, except that three levels get the BA-CNN paper's 0.33, 0.33, 0.34."""
+    """Weights levels equally, except that three levels get the BA-CNN paper's 0.33, 0.33, 0.34."""
     return np.array([0.33, 0.33, 0.34]) if depth == 3 else np.full(depth, 1 / depth)
 
 
@@ -18,7 +18,7 @@ def leaf_only(depth: int) -> np.ndarray:
 
 
 def favouring_leaves(depth: int) -> np.ndarray:
-    """0.7 on the finest level; the rest rises with depth.
+    """Gives 0.7 to the finest level, and to the others shares that rise with depth.
 
     >>> favouring_leaves(3).round(2).tolist()
     [0.1, 0.2, 0.7]
@@ -28,13 +28,13 @@ def favouring_leaves(depth: int) -> np.ndarray:
 
 
 def by_size(class_counts: Sequence[int]) -> np.ndarray:
-    """Levels with fewer classes weigh more (Noor et al. 2025, Eq. 20)."""
+    """Gives more weight to levels with fewer classes (Noor et al. 2025, Eq. 20)."""
     shares = 1 - np.array(class_counts) / sum(class_counts)
     return shares / shares.sum() if len(shares) > 1 else np.ones(1)
 
 
 def by_error(start: Any, accuracies: Any, current: Any, *, as_released: bool = False, xp: Any = np) -> Any:
-    """Dynamic weights: in proportion to `(1 - accuracy) * start` (Noor et al. 2025, Eq. 21).
+    """Weights levels in proportion to `(1 - accuracy) * start` (Noor et al. 2025, Eq. 21).
 
     The authors' code computes `1 - accuracy * start`, which `as_released` selects. Where no level
     errs, the `current` weights stay.
@@ -45,7 +45,7 @@ def by_error(start: Any, accuracies: Any, current: Any, *, as_released: bool = F
 
 
 def branch_training(depth: int, epoch: float, changes: Sequence[float]) -> np.ndarray:
-    """The BT-Strategy (Zhu & Bain 2017): the focus moves from the coarsest level to the finest.
+    """Moves the focus from the coarsest level to the finest: the BT-Strategy (Zhu & Bain 2017).
 
     `changes` are the first epochs of the later stages. Three levels have three; for another depth,
     `depth` changes are spread over the same span.
@@ -63,8 +63,8 @@ def branch_training(depth: int, epoch: float, changes: Sequence[float]) -> np.nd
     return np.where(np.arange(depth) == stage, focus, (1 - focus) / (depth - 1))
 
 
-def given(weights: Mapping[str, float] | Sequence[float], level_names: Sequence[str]) -> np.ndarray:
-    """A user's weights, by level name or coarsest first, as they are."""
+def check_weights(weights: Mapping[str, float] | Sequence[float], level_names: Sequence[str]) -> np.ndarray:
+    """Returns a user's weights, given by level name or coarsest first, as an array. They are not scaled."""
     if isinstance(weights, Mapping):
         if set(weights) != set(level_names):
             raise InputError(f"Level weights name {list(weights)}, but the levels are {list(level_names)}.")

@@ -92,7 +92,7 @@ def _main_columns(runs: pd.DataFrame, table: pd.DataFrame, data: Dataset) -> Tab
 def _shared_options(names: list[str], data: Dataset, options: dict[str, Any]) -> dict[str, Any]:
     """Everything is checked here, before the first model is trained."""
     from hier_zoo.models import registry
-    from hier_zoo.training.setup import resolved_recipe
+    from hier_zoo.training.settings import resolve_recipe
 
     if "seed" in options:
         raise InputError(f"compare takes seeds=[{options['seed']!r}], or a count of seeds, in place of seed.")
@@ -100,11 +100,11 @@ def _shared_options(names: list[str], data: Dataset, options: dict[str, Any]) ->
         raise InputError(f"{name} is a backbone with a flat head. To compare on it, pass backbone={name!r}.")
     recipe = options.get("recipe", "tuned")
     overrides = {name: value for name, value in options.items() if name not in _NOT_OVERRIDES}
-    baseline = resolved_recipe(BASELINE, data, recipe, overrides)
+    baseline = resolve_recipe(BASELINE, data, recipe, overrides)
     if data.test is None and data.with_validation(baseline.validation).validation is None:
         raise InputError("A comparison needs test or validation images. Pass validation=0.2.")
     built_with = {**registry.entry(BASELINE).defaults, **baseline.options}
     fixed = {name: getattr(baseline, name) for name in _BUDGET} | {name: built_with[name] for name in _TRUNK}
     for name in names:
-        resolved_recipe(name, data, recipe, overrides | fixed)
+        resolve_recipe(name, data, recipe, overrides | fixed)
     return options | fixed

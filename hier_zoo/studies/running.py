@@ -174,10 +174,10 @@ class _Runner:
 
     def _choose_overrides(self, trial: Trial) -> dict[str, Any]:
         """The profile's arguments of `train`, and the user's weights if the row starts from VGG16."""
-        from hier_zoo.training.setup import resolved_recipe
+        from hier_zoo.training.settings import resolve_recipe
 
         overrides = profiles.overrides(self.study, trial.row, self.profile)
-        options = resolved_recipe(trial.row.builder, self.data, self.study.recipe, overrides).options
+        options = resolve_recipe(trial.row.builder, self.data, self.study.recipe, overrides).options
         if options.get("backbone") != "base_c" or options.get("weights") != PUBLISHED_WEIGHTS:
             return overrides
         folder = self.folder / trial.folder

@@ -14,7 +14,7 @@ FLIP, SHIFT, CUTOUT, SHARE = 0, slice(1, 3), slice(3, 5), 5
 
 
 def draw(generator: np.random.Generator, count: int, mixup: float) -> np.ndarray:
-    """`(count, 6)`: five uniform numbers, then the image's own share in MixUp, from Beta(mixup, mixup)."""
+    """Draws `(count, 6)`: five uniform numbers, then the image's share in MixUp, from Beta(mixup, mixup)."""
     draws = generator.random((count, SHARE + 1), np.float32)
     draws[:, SHARE] = generator.beta(mixup, mixup, count) if mixup else 1
     return draws
@@ -31,12 +31,12 @@ def flip_and_shift(images: Tensor, flipped: Tensor, uniform: Tensor, shift: floa
     """Mirrors the `flipped` images and moves each by up to `shift` of its sides, repeating the edges."""
     _, height, width, channels = images.shape
 
-    def source(axis: int, size: int) -> Tensor:
+    def find_sources(axis: int, size: int) -> Tensor:
         reach = round(shift * size)
         offset = ops.cast(uniform[:, axis : axis + 1] * (2 * reach + 1), "int32") - reach
         return ops.clip(offset + np.arange(size, dtype="int32"), 0, size - 1)
 
-    rows, columns = source(0, height), source(1, width)
+    rows, columns = find_sources(0, height), find_sources(1, width)
     columns = ops.where(flipped[:, None], width - 1 - columns, columns)
     first_rows = ops.arange(ops.shape(images)[0], dtype="int32")[:, None] * height
     pixels = (first_rows + rows)[:, :, None] * width + columns[:, None, :]
@@ -53,12 +53,11 @@ def cut_out(images: Tensor, uniform: Tensor, size: float) -> Tensor:
     return ops.where(inside, ops.mean(images, axis=(1, 2), keepdims=True), images)
 
 
-def partners(values: Tensor) -> Tensor:
-    """Each example's MixUp partner is its neighbour, which in a shuffled batch is a random one."""
-    return ops.concatenate([values[1:], values[:1]], axis=0)
-
-
 def mix_up(values: Tensor, share: Tensor) -> Tensor:
-    """MixUp (Zhang et al. 2018). Use the same `(b,)` shares for the images and every level's targets."""
+    """Mixes each example with its neighbour, a random one in a shuffled batch: MixUp (Zhang et al. 2018).
+
+    Use the same `(b,)` shares for the images and every level's targets.
+    """
     share = ops.reshape(share, (-1,) + (1,) * (len(values.shape) - 1))
-    return share * values + (1 - share) * partners(values)
+    partners = ops.concatenate([values[1:], values[:1]], axis=0)
+    return share * values + (1 - share) * partners

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hier_zoo._runtime import batches, devices
+from hier_zoo._runtime.process import borrowing_generators
 from hier_zoo.data.pixels import Images
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.training.step import Plan, Step, assign, values_of
@@ -21,56 +22,72 @@ class Trainer:
     local: Step
     scope: devices.Scope
 
-    def scores(self, inputs: Images) -> dict[str, np.ndarray]:
-        """Raw scores by level, from the step's current weights."""
+    def compute_scores(self, inputs: Images) -> dict[str, np.ndarray]:
+        """Returns raw scores by level, from the step's current weights."""
         _copy_state(self.step, self.local)
-        found = batches.outputs(self.local.network, inputs)
-        return {level: found[level] for level in self.step.taxonomy.level_names}
+        outputs = batches.outputs(self.local.forward, inputs)
+        return {level: outputs[level] for level in self.step.taxonomy.level_names}
 
 
-# Inside `reusing_compilation`: at most one (key, trainer, the optimiser's first state).
-_reusable: list[list[tuple[Any, Trainer, list[np.ndarray]]]] = []
+@dataclass
+class _Shelf:
+    """The latest trainer, with what it was made for and its optimiser's state before any step."""
+
+    key: Any = None
+    trainer: Trainer | None = None
+    first_state: Any = None
+
+
+_shelves: list[_Shelf] = []  # One for each open `reusing_compilation`.
 
 
 @contextmanager
 def reusing_compilation() -> Iterator[None]:
     """Lets consecutive `train` calls that differ only in seed or BT-Strategy share one compiled step."""
-    _reusable.append([])
+    _shelves.append(_Shelf())
     try:
         yield
     finally:
-        _reusable.pop()
+        _shelves.pop()
 
 
 @contextmanager
-def trainer_for(model: HierarchicalModel, plan: Plan, architecture: Any) -> Iterator[Trainer]:
-    """A trainer that starts from the model's weights; the model has the trained ones when the block ends.
+def borrowing_trainer(model: HierarchicalModel, plan: Plan, architecture: Any) -> Iterator[Trainer]:
+    """Yields a trainer that starts from the model's weights. The model has the trained ones afterwards.
 
     Models with an equal `architecture` differ only in their weights. None matches no other.
     """
-    own, shared = Step(model, plan), bool(_reusable) and architecture is not None
-    if not shared and plan.devices == 1:
-        yield Trainer(own.prepare(), own, devices.scope(1))
+    own = Step(model, plan)
+    is_shared = bool(_shelves) and architecture is not None
+    if not is_shared and plan.devices == 1:
+        yield Trainer(own.prepare(), own, devices.replicating_scope(1))
         return
-    kept = _reusable[-1] if shared else []
+
+    shelf = _shelves[-1] if is_shared else _Shelf()
     key = (architecture, replace(plan, recipe=replace(plan.recipe, bt_strategy=False)))
-    if not kept or kept[0][0] != key:
-        kept.clear()
-        scope = devices.scope(plan.devices)
-        # Around a copy, so that this run's model stays on one device and no later run changes it.
-        with scope():
-            step = _step_of_a_copy(model, plan).prepare()
-        local = step if plan.devices == 1 else _step_of_a_copy(model, plan)
-        kept.append((key, Trainer(step, local, scope), values_of(step.optimizer_state)))
-    _, trainer, first_state = kept[0]
-    assign(trainer.step.optimizer_state, first_state)
+    # Off the shelf while in use, so that a trainer which fails is freed and not used again.
+    trainer, shelf.trainer = shelf.trainer if shelf.key == key else None, None
+    if trainer is None:
+        trainer = _make_trainer_of_a_copy(model, plan)
+        shelf.key, shelf.first_state = key, values_of(trainer.step.optimizer_state)
+    assign(trainer.step.optimizer_state, shelf.first_state)
     _copy_state(own, trainer.step)
     yield trainer
     _copy_state(trainer.step, own)
+    shelf.trainer = trainer
 
 
-def _step_of_a_copy(model: HierarchicalModel, plan: Plan) -> Step:
-    return Step(HierarchicalModel.from_config(model.get_config()), plan)
+def _make_trainer_of_a_copy(model: HierarchicalModel, plan: Plan) -> Trainer:
+    """With a copy, this run's model stays on one device, and no later run changes it."""
+
+    def make_step() -> Step:
+        with borrowing_generators():
+            return Step(HierarchicalModel.from_config(model.get_config()), plan)
+
+    scope = devices.replicating_scope(plan.devices)
+    with scope():
+        step = make_step().prepare()
+    return Trainer(step, step if plan.devices == 1 else make_step(), scope)
 
 
 def _copy_state(source: Step, target: Step) -> None:

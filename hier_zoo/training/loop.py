@@ -1,52 +1,31 @@
-"""The epochs of one run: batches, validation, checkpoints and the progress bar."""
+"""The epochs of one run: fitting, validating, stopping and saving checkpoints."""
 
-import json
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-from tqdm.auto import tqdm
 
-from hier_zoo import runs
+from hier_zoo._runtime import batches
+from hier_zoo._runtime.compilation_cache import retry_past_bad_entry
 from hier_zoo.callbacks import BTStrategy, DynamicLevelWeights
 from hier_zoo.data.dataset import Split
 from hier_zoo.errors import InputError
 from hier_zoo.metrics import score
 from hier_zoo.recipes import Recipe
-from hier_zoo.training import feeding
+from hier_zoo.training.checkpoint import Checkpoint, History
 from hier_zoo.training.compilation import Trainer
+from hier_zoo.training.feeding import Feeder
+from hier_zoo.training.progress import Progress
 from hier_zoo.training.step import Step, assign, values_of
+from hier_zoo.training.user_callbacks import relaying
 
 # A checkpoint is skipped while writing one would take more than this share of the time.
 CHECKPOINT_SHARE = 0.1
-History = list[dict[str, float]]
-
-
-@dataclass
-class Progress:
-    """What a run has reached. With the step's variables, it is all that resuming needs."""
-
-    history: History = field(default_factory=list)
-    best_weights: list[np.ndarray] = field(default_factory=list)
-
-    def save(self, path: Path, step: Step) -> None:
-        state = values_of([*step.model_state, *step.optimizer_state])
-        arrays = {f"state{n}": value for n, value in enumerate(state)}
-        arrays |= {f"best{n}": value for n, value in enumerate(self.best_weights)}
-        runs.write_arrays(path, {"history": json.dumps(self.history), **arrays})
-
-    @classmethod
-    def restore(cls, path: Path, step: Step) -> "Progress":
-        with runs.reading(path, "Delete it to start this run again."), np.load(path) as stored:
-            state, best = (
-                [stored[name] for name in stored if name.startswith(kind)] for kind in ("state", "best")
-            )
-            assign([*step.model_state, *step.optimizer_state], state)
-            return cls(json.loads(stored["history"].item()), best)
 
 
 @dataclass(frozen=True)
@@ -55,10 +34,10 @@ class Loop:
 
     trainer: Trainer
     recipe: Recipe
-    train: Split
+    feeder: Feeder
     validation: Split | None
-    seed: int
-    checkpoint: Path | None
+    callbacks: Sequence[keras.callbacks.Callback]
+    checkpoint_path: Path | None
     on_checkpoint: Callable[[History], None]
     verbose: bool
 
@@ -67,95 +46,113 @@ class Loop:
         return self.trainer.step
 
     def run(self) -> History:
-        resumed = self.checkpoint is not None and self.checkpoint.exists()
-        progress = Progress.restore(self.checkpoint, self.step) if self.checkpoint and resumed else Progress()
-        history, steps = progress.history, self.step.plan.steps_per_epoch
-        rates, next_checkpoint = self.recipe.learning_rates(steps)[steps - 1 :: steps], 0.0
-        if self.step.plan.resident:
-            self.step.resident.assign(self.train.images[:])
-        total, done = self.recipe.epochs * steps, len(history) * steps
-        with tqdm(total=total, initial=done, unit="step", disable=not self.verbose, mininterval=1) as bar:
-            while not self._finished(history):
-                bar.set_description(f"Epoch {len(history) + 1}/{self.recipe.epochs}", refresh=False)
-                history.append(self._epoch(len(history), float(rates[len(history)]), bar))
-                shown = [name for name in ("loss", "exact_match", "val_exact_match") if name in history[-1]]
-                bar.set_postfix({name: f"{history[-1][name]:.3f}" for name in shown}, refresh=False)
-                if self.recipe.patience and self._best_epoch(history) == len(history):
-                    progress.best_weights = values_of(self.step.model_state)
-                if self.checkpoint and (began := time.monotonic()) >= next_checkpoint:
+        """Trains until the recipe or a callback ends it, from the checkpoint if there is one."""
+        path, plan = self.checkpoint_path, self.step.plan
+        checkpoint = Checkpoint.restore(path, self.step) if path and path.exists() else Checkpoint()
+        history = checkpoint.history
+        if plan.resident:
+            self.step.resident.assign(self.feeder.split.images[:])
+        progress = Progress(self.recipe.epochs, plan.steps_per_epoch, len(history)) if self.verbose else None
+        next_save = 0.0
+        with closing(progress) if progress else nullcontext(), relaying(self.callbacks, self.step) as relay:
+            watchers = [watcher for watcher in (relay, progress) if watcher]
+            while not self._is_finished(history):
+                epoch = len(history)
+                history.append(self._train_epoch(epoch, watchers))
+                if progress:
+                    progress.show_epoch(history[-1])
+                if self.recipe.patience and self._find_best_epoch(history) == epoch:
+                    checkpoint.best_weights = values_of(self.step.model_state)
+                if relay:
+                    relay.finish_epoch(epoch, history[-1])
+                    if relay.wants_to_stop:
+                        break
+                began = time.monotonic()
+                if path and began >= next_save:
                     self.on_checkpoint(history)
-                    progress.save(self.checkpoint, self.step)
-                    next_checkpoint = began + (time.monotonic() - began) / CHECKPOINT_SHARE
-        if progress.best_weights:
-            assign(self.step.model_state, progress.best_weights)
+                    checkpoint.save(path, self.step)
+                    next_save = began + (time.monotonic() - began) / CHECKPOINT_SHARE
+        if checkpoint.best_weights:
+            assign(self.step.model_state, checkpoint.best_weights)
         return history
 
-    def _best_epoch(self, history: History) -> int:
-        """From 1, by the finest level's validation accuracy."""
-        return 1 + int(
-            np.argmax([row[f"val_accuracy_{self.step.taxonomy.level_names[-1]}"] for row in history])
-        )
+    def _find_best_epoch(self, history: History) -> int:
+        """Returns the epoch, from 0, with the best validation accuracy at the finest level."""
+        metric = f"val_accuracy_{self.step.taxonomy.level_names[-1]}"
+        return int(np.argmax([row[metric] for row in history]))
 
-    def _finished(self, history: History) -> bool:
-        if (
-            history
-            and self.recipe.patience
-            and len(history) - self._best_epoch(history) >= self.recipe.patience
-        ):
-            return True
+    def _is_finished(self, history: History) -> bool:
+        if history and self.recipe.patience:
+            epochs_since_best = len(history) - 1 - self._find_best_epoch(history)
+            if epochs_since_best >= self.recipe.patience:
+                return True
         return len(history) >= self.recipe.epochs
 
-    def _epoch(self, epoch: int, last_rate: float, bar: tqdm) -> dict[str, float]:
-        step, recipe, steps = self.step, self.recipe, self.step.plan.steps_per_epoch
-        began, row = time.perf_counter(), {"epoch": epoch + 1, "seconds": 0.0}
+    def _train_epoch(self, epoch: int, watchers: list[keras.callbacks.Callback]) -> dict[str, float]:
+        """Returns the epoch's row of the history."""
+        row = {"epoch": epoch + 1, "seconds": 0.0}
 
-        def record_weights(*_: Any) -> None:
-            row.update({f"level_weight_{n}": float(w) for n, w in enumerate(step.level_weights.numpy(), 1)})
+        def record_level_weights(*_: Any) -> None:
+            for number, weight in enumerate(self.step.level_weights.numpy(), start=1):
+                row[f"level_weight_{number}"] = float(weight)
 
-        callbacks: list[keras.callbacks.Callback] = []
-        if recipe.bt_strategy:
-            callbacks.append(BTStrategy(recipe.bt_changes()))
-        elif recipe.level_weights == "dynamic":
-            callbacks.append(DynamicLevelWeights(recipe.reserved_weight))
-        callbacks.append(keras.callbacks.LambdaCallback(on_epoch_begin=record_weights))
-        if self.verbose:
-            callbacks.append(_Advance(bar, epoch, steps))
+        recorder = keras.callbacks.LambdaCallback(on_epoch_begin=record_level_weights)
+        began = time.perf_counter()
+        callbacks = [*self._make_level_schedule(), *watchers, recorder]
+        logs = retry_past_bad_entry(lambda: self._fit(epoch, callbacks), self.step.optimizer)
+        row["seconds"] = time.perf_counter() - began
+        row["learning_rate"] = self._find_last_rate(epoch)
+        row |= logs
+        if not np.isfinite(row["loss"]):
+            raise InputError(
+                f"The loss became {row['loss']} in epoch {epoch + 1}, so training stopped and that epoch was "
+                f"not saved. Try a learning_rate below {self.recipe.learning_rate:g}."
+            )
+        if self.validation is not None:
+            metrics = self._validate(self.validation)
+            row |= {f"val_{name}": metrics[name] for name in logs if name in metrics}
+        return row
+
+    def _make_level_schedule(self) -> list[keras.callbacks.Callback]:
+        if self.recipe.bt_strategy:
+            return [BTStrategy(self.recipe.bt_changes())]
+        if self.recipe.level_weights == "dynamic":
+            return [DynamicLevelWeights(self.recipe.reserved_weight)]
+        return []
+
+    def _fit(self, epoch: int, callbacks: list[keras.callbacks.Callback]) -> dict[str, float]:
         # One `fit` per epoch: its order then depends on (seed, epoch) alone, as resuming needs.
         with self.trainer.scope():
-            logs = step.fit(
-                feeding.epoch_of(self.train, step.taxonomy, step.plan, self.seed, epoch),
-                steps_per_epoch=steps,
+            logs = self.step.fit(
+                self.feeder.feed_epoch(self.step.plan, epoch),
+                steps_per_epoch=self.step.plan.steps_per_epoch,
                 initial_epoch=epoch,
                 epochs=epoch + 1,
                 shuffle=False,
                 callbacks=callbacks,
                 verbose=0,
             ).history
-        row["seconds"] = time.perf_counter() - began
-        row["learning_rate"] = last_rate
-        row |= {name: float(values[-1]) for name, values in logs.items()}
-        if not np.isfinite(row["loss"]):
-            raise InputError(
-                f"The loss became {row['loss']} in epoch {epoch + 1}, so training stopped and that epoch was "
-                f"not saved. Try a learning_rate below {recipe.learning_rate:g}."
-            )
-        if self.validation is not None:
-            metrics = score(
-                step.taxonomy, self.validation.labels, self.trainer.scores(self.validation.images)
-            )
-            row |= {f"val_{name}": metrics[name] for name in logs if name in metrics}
-        return row
+        return {name: float(values[-1]) for name, values in logs.items()}
 
+    def _find_last_rate(self, epoch: int) -> float:
+        rates = self.step.schedule.rates
+        if rates is None:
+            return float(keras.ops.convert_to_numpy(self.step.optimizer.learning_rate))
+        return float(rates.numpy()[(epoch + 1) * self.step.plan.steps_per_epoch - 1])
 
-class _Advance(keras.callbacks.Callback):
-    async_safe = True  # Keras would otherwise wait for the device after every dispatch.
+    def _validate(self, split: Split) -> dict[str, float]:
+        scores = self.trainer.compute_scores(split.images)
+        metrics = score(self.step.taxonomy, split.labels, scores)
+        if self.callbacks:  # Keras' callbacks watch `val_loss` by default. Nothing else needs it.
+            metrics["loss"] = self._compute_loss(split, scores)
+        return metrics
 
-    def __init__(self, bar: tqdm, epoch: int, steps: int) -> None:
-        super().__init__()
-        self.bar = bar
-        self.epoch = epoch
-        self.steps = steps
-
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        done = self.epoch * self.steps + min(batch + 1, self.steps)
-        self.bar.update(max(0, done - self.bar.n))
+    def _compute_loss(self, split: Split, scores: dict[str, np.ndarray]) -> float:
+        model, total = self.trainer.local.get_model(), 0.0
+        for start in range(0, len(split), batches.batch_size()):
+            rows = slice(start, start + batches.batch_size())
+            images, labels = split.images[rows].astype("float32"), split.labels[rows]
+            some_scores = {level: keras.ops.convert_to_tensor(table[rows]) for level, table in scores.items()}
+            mean = model.compute_label_loss(images, labels, some_scores, None, False, self.step.level_loss)
+            total += float(mean) * len(labels)
+        return total / len(split)
