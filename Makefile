@@ -19,14 +19,15 @@ test-all: $(INSTALLED)
 	$(MAKE) --no-print-directory test SELECT="(slow or not slow)"
 
 SELECT := not slow
+PYTEST = $(BIN)/pytest -q $(if $(DTYPE),--default-dtype $(DTYPE))
 CONTRACT := tests/test_contract.py
 .PHONY: test-tensorflow test-jax test-contract
 test-tensorflow: $(INSTALLED)
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -m "$(SELECT)" tests hier_zoo --doctest-modules --ignore $(CONTRACT)
+	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" tests hier_zoo --doctest-modules --ignore $(CONTRACT)
 test-contract: $(INSTALLED)
-	KERAS_BACKEND=tensorflow $(BIN)/pytest -q -m "$(SELECT)" $(CONTRACT) -p no:cacheprovider
+	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" $(CONTRACT) -p no:cacheprovider
 test-jax: $(INSTALLED)
-	KERAS_BACKEND=jax $(BIN)/pytest -q -m "both_backends and $(SELECT)" -p no:cacheprovider
+	KERAS_BACKEND=jax $(PYTEST) -m "both_backends and $(SELECT)" -p no:cacheprovider
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

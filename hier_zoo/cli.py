@@ -140,8 +140,9 @@ def main(own_files: tuple[Path, ...]) -> None:
 @click.option("--backbone", help="For few photos, try the pretrained dinov2_small (an 88 MB download).")
 @click.option("--weights", help="The backbone's start: imagenet, or a local copy.")
 @click.option("--recipe", default="tuned", show_default=True, help="tuned or paper.")
-@click.option("--epochs", type=int)
-@click.option("--seed", type=int)
+@click.option("--epochs", type=int, help="[default: by the recipe]")
+@click.option("--batch-size", type=int, help="[default: by the recipe and the memory]")
+@click.option("--seed", type=int, help="[default: 0]")
 @click.option("--balance-classes", is_flag=True, default=None, help="Give rare classes equal weight.")
 @click.option("--set", "more", multiple=True, callback=assignments, help="Any other option: NAME=VALUE.")
 @click.option("--image-size", type=int, help="The side that photos are resized to.")
@@ -157,7 +158,7 @@ def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **
     from hier_zoo.training import load_for_training
     from hier_zoo.training.settings import is_pretrained
 
-    names = ("backbone", "weights", "epochs", "seed", "balance_classes")
+    names = ("backbone", "weights", "epochs", "batch_size", "seed", "balance_classes")
     overrides = given({name: rest.pop(name) for name in names}) | more
     dataset = load_for_training(model, data, recipe, overrides, **given(rest))
     click.echo(dataset)

@@ -82,8 +82,8 @@ def test_an_identity_does_not_depend_on_the_seed_and_leaves_the_model_as_it_was(
 
 
 def own_backbone(activation="relu", seed=0):
-    start = keras.initializers.GlorotUniform(seed)
-    convolution = keras.layers.Conv2D(4, 3, activation=activation, kernel_initializer=start)
+    keras.utils.set_random_seed(seed)
+    convolution = keras.layers.Conv2D(4, 3, activation=activation)
     return keras.Sequential([keras.Input(SHAPE), keras.layers.Rescaling(1 / 255), convolution])
 
 

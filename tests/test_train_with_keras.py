@@ -120,7 +120,7 @@ def test_a_pipeline_is_read_anew_in_every_epoch(tmp_path):
     images, leaves = examples(count=48)
     pipeline = tf.data.Dataset.from_tensor_slices((images, leaves)).shuffle(48).map(note).batch(5)
     validation = tf.data.Dataset.from_tensor_slices(examples(seed=1))
-    options = {"epochs": 8, "learning_rate": 0.1, "batch_size": 8, "keep_model": False, **PLAIN}
+    options = {"epochs": 8, "learning_rate": 0.1, "batch_size": 8, **PLAIN}
     run = hier_zoo.train(linear_model(), pipeline, out=tmp_path, validation_data=validation, **options)
     assert len(reads) >= 9 * 48 and run.metrics["exact_match"] > 0.75 and run.calibration
     again = hier_zoo.train(linear_model(), pipeline, out=tmp_path, validation_data=validation, **options)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from hier_zoo.files import PathLike
-from hier_zoo.models.saving import ModelLike, as_model
+from hier_zoo.runs import ModelLike, as_model
 from hier_zoo.serving import saved_model
 
 

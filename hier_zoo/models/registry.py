@@ -111,7 +111,7 @@ def build(name: str, taxonomy: Taxonomy, **options: Any) -> HierarchicalModel:
     Options of every model:
         input_shape: Height, width and 1 or 3 channels. Default: (32, 32, 3).
         backbone: A name in `hier_zoo.backbones.BACKBONES`, or a Keras model that takes 0-255 pixels.
-            Default: "base_c", or the architecture's own.
+            Default: "base_c", unless the architecture has its own.
         weights: The backbone's start: None (random), "imagenet", or a local copy. Default: None.
         frozen: Keeps a trained backbone fixed. Default: False.
         backbone_size: The side to which images are resized for the backbone. Default: None.

@@ -3,13 +3,13 @@
 import gc
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import keras
 
 from hier_zoo._runtime import hardware
 from hier_zoo._runtime.footprint import Footprint, count_routing_values
-from hier_zoo.errors import option
 from hier_zoo.layers import CapsuleRouting
 
 SMALLEST_BATCH = 2  # Batch norm needs two images.
@@ -39,8 +39,9 @@ def explain_shortage(batch_size: int, devices: int, try_step: Callable[[int], No
     share = batch_size // devices // 2
     while share >= SMALLEST_BATCH:
         gc.collect()  # Frees the step that failed.
-        if fits_in_memory(lambda: try_step(share * devices)):  # noqa: B023
-            advice = f"A trial step worked with {option('batch_size', str(share * devices))}."
+        size = share * devices
+        if fits_in_memory(partial(try_step, size)):
+            advice = f"A trial step worked with batch_size={size} (--batch-size {size})."
             break
         share //= 2
     message = f"Training ran out of memory at a batch size of {batch_size}. {advice}"
