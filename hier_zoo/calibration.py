@@ -58,11 +58,6 @@ class Calibration:
                 f"validation images support is {self.highest_precision:g}. "
                 "Ask for that or less, or train with more images."
             )
-        if self.is_rough:
-            warnings.warn(
-                f"With only {self.images} validation images, the precision on new ones may be far lower.",
-                stacklevel=2,
-            )
         return self.thresholds[np.searchsorted(self.precisions, precision)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -102,6 +97,11 @@ def build_decoder(
                 "images; after plain fit, call hier_zoo.calibrate(model, images, labels) on held-out ones."
             )
         threshold = calibration.threshold(precision)
+        if calibration.is_rough:
+            message = (
+                f"With only {calibration.images} validation images, new ones may get far less precision."
+            )
+            warnings.warn(message, stacklevel=2)
     if calibration is not None:
         scales = calibration.level_scales
     elif model.flat:  # Its coarser scores repeat those of the leaves, which would then count several times.

@@ -83,7 +83,7 @@ def test_a_run_without_attention_or_held_out_images_is_named():
 def test_gradients_equal_finite_differences():
     import keras
 
-    from hier_zoo.inference.probes import score_gradients
+    from hier_zoo.inference.probes import compute_gradients
     from hier_zoo.models.model import HierarchicalModel
 
     keras.utils.set_random_seed(0)
@@ -96,17 +96,17 @@ def test_gradients_equal_finite_differences():
     pixels, slots = IMAGES[:3].astype(np.float32), AWKWARD.leaf_slots[[0, 2, 3]]
     step = np.random.default_rng(1).normal(size=pixels.shape).astype(np.float32)
     above, below = smooth(pixels + step), smooth(pixels - step)
-    for level, (name, gradient) in enumerate(score_gradients(smooth, pixels, slots).items()):
+    for level, (name, gradient) in enumerate(compute_gradients(smooth, pixels, slots).items()):
         change = np.asarray(above[name] - below[name])[np.arange(3), slots[:, level]] / 2
         np.testing.assert_allclose((gradient * step).sum(axis=(1, 2, 3)), change, atol=1e-5)
 
 
 @pytest.mark.both_backends
 def test_attention_by_class_shows_each_class_its_own_mean(model):
-    from hier_zoo.inference.probes import attention_weights
+    from hier_zoo.inference.probes import compute_attention
 
     figure = figures.attention_by_class(model, IMAGES, LEAF_IDS, classes=["=1+1", "NA"])
-    expected = attention_weights(model, IMAGES)[LEAF_IDS < 2].mean(axis=0)
+    expected = compute_attention(model, IMAGES)[LEAF_IDS < 2].mean(axis=0)
     drawn = [[bars[0].get_width() for bars in axes.containers] for axes in figure.axes]
     np.testing.assert_allclose(drawn, expected, atol=1e-6)
     assert {"=1+1", "NA"} <= texts(figure)

@@ -84,6 +84,15 @@ def test_a_run_without_held_out_images_says_so(tmp_path):
         write_report(run)
 
 
+def test_classes_without_training_images_are_named(tmp_path):
+    run = made_up_run(AWKWARD)
+    assert "without training images" not in Page(write_report(run, path=tmp_path / "page.html")).text
+    run = replace(run, held_out=None, leaves_without_images=[("<b>", "NA"), ("_", "{{ 7 * 7 }}")])
+    text = Page(write_report(run, path=tmp_path / "page.html")).text
+    assert "cannot recognise 2 of the 5 leaves" in text
+    assert "<b> > NA" in text and "_ > {{ 7 * 7 }}" in text
+
+
 def test_images_of_another_split_are_refused(tmp_path):
     with pytest.raises(InputError, match="held out 200 images, but 3 images"):
         write_report(made_up_run(AWKWARD), np.zeros((3, 4, 4, 3), np.uint8), path=tmp_path / "page.html")

@@ -17,7 +17,7 @@ def one_winner(models, runs=10):
 def test_published_floors(models, floor):
     p_values = statistics.wilcoxon_bonferroni(one_winner(models), "a")
     assert [round(p, 4) for p in p_values.values()] == [floor] * (models - 1)
-    assert statistics.leaders(one_winner(models)) == ["a"]
+    assert statistics.find_leaders(one_winner(models)) == ["a"]
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -36,15 +36,15 @@ def test_friedman_of_a_fixed_order():
 
 
 def test_too_few_runs_or_equal_scores_have_no_leader():
-    assert statistics.leaders(one_winner(5, runs=8)) == []
-    assert statistics.leaders(one_winner(5, runs=9)) == ["a"]
+    assert statistics.find_leaders(one_winner(5, runs=8)) == []
+    assert statistics.find_leaders(one_winner(5, runs=9)) == ["a"]
     equal = pd.DataFrame(0.5, index=range(10), columns=list("abc"))
     assert statistics.friedman(equal) == 1
     assert statistics.wilcoxon_bonferroni(equal, "a") == {"b": 1, "c": 1}
-    assert statistics.leaders(equal) == []
+    assert statistics.find_leaders(equal) == []
 
 
 def test_a_model_not_significantly_behind_shares_the_lead():
     scores = one_winner(5)
     scores["b"] = scores["a"] + np.resize([0.001, -0.002], 10)
-    assert statistics.leaders(scores) == ["a", "b"]
+    assert statistics.find_leaders(scores) == ["a", "b"]

@@ -1,3 +1,4 @@
+import inspect
 import re
 import shutil
 from collections import Counter
@@ -43,7 +44,7 @@ def test_every_run_has_valid_settings_and_its_own_folder(study, profile):
     data = hier_zoo.Dataset.from_arrays(images, [0], taxonomy, name="cifar10")
     for row in study.rows[:48]:
         recipe = resolve_recipe(
-            row.builder, data, f"{study.paper}_paper", profiles.overrides(study, row, profile)
+            row.builder, data, f"{study.paper}_paper", profiles.choose_overrides(study, row, profile)
         )
         pretrained = study.paper == "ba_cnn" and study.table != 6
         pretrained |= row.builder == "ht_capsnet" and study.table != 5
@@ -108,7 +109,7 @@ def test_cross_validation_never_sees_the_test_split(copies):
     study, data = STUDIES["ba_cnn_table2"], hier_zoo.load_dataset("cifar10", path=copies)
     held = []
     for trial in planning.plan(study, "paper", dataset="cifar10")[:5]:
-        fold = profiles.trial_data(study, trial, "paper", data)
+        fold = profiles.select_data(study, trial, "paper", data)
         assert sorted(map(bytes, [*fold.train.images, *fold.test.images])) == sorted(
             map(bytes, data.train.images)
         )
@@ -239,8 +240,8 @@ def test_other_pixels_never_reuse_finished_runs(tmp_path):
 @pytest.mark.slow
 def test_costs_match_the_published_table7():
     model = hier_zoo.build("b_cnn", hier_zoo.Taxonomy.builtin("cifar10"), branch_units=32)
-    assert measures.flops(model) / 1e8 == pytest.approx(6.27, abs=0.01)
-    memory = (128 * 4 * measures.layer_outputs(model) + model.count_params()) / 2**20
+    assert measures.count_flops(model) / 1e8 == pytest.approx(6.27, abs=0.01)
+    memory = (128 * 4 * measures.count_layer_outputs(model) + model.count_params()) / 2**20
     assert memory == pytest.approx(308.28, abs=0.05)
 
 
@@ -250,6 +251,7 @@ def test_costs_match_the_published_table7():
         ("ba_cn", {}, "Did you mean 'ba_cnn'"),
         ("resnet50", {}, "backbone='resnet50'"),
         ("ht_capsnet", {"dropout": 0.2}, "dropout"),
+        ("resnet18", {}, "backbone='resnet18'"),
         ("ba_cnn", {"seed": 1}, "seeds="),
     ],
 )
@@ -257,6 +259,12 @@ def test_compare_checks_everything_first(tmp_path, models, options, message):
     with pytest.raises(InputError, match=message):
         compare(models, "fashion_mnist_sample", out=tmp_path, **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("function", [reproduce, compare, hier_zoo.predict, hier_zoo.evaluate])
+def test_help_describes_every_option(function):
+    described = re.findall(r"(?m)^    (\w+): ", inspect.getdoc(function).partition("Returns:")[0])
+    assert described == list(inspect.signature(function).parameters)
 
 
 @pytest.mark.slow

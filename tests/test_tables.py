@@ -80,7 +80,7 @@ def test_a_partly_filled_table_shows_every_published_row(tmp_path, capsys):
 def test_every_published_figure_has_its_row_and_column():
     for study in STUDIES.values():
         cells = {(*row.key.values(), metric) for row in study.rows for metric in study.metrics}
-        printed = reference.published(study).drop(columns=["value", "spread"])
+        printed = reference.read_published(study).drop(columns=["value", "spread"])
         assert set(printed.itertuples(index=False, name=None)) <= cells
         assert len(printed) or study.folds
 
@@ -88,9 +88,11 @@ def test_every_published_figure_has_its_row_and_column():
 def test_impossible_published_rows():
     found = {}
     for table in (1, 2, 3):
-        figures = reference.published(STUDIES[f"ht_capsnet_table{table}"])
+        figures = reference.read_published(STUDIES[f"ht_capsnet_table{table}"])
         for row, cells in figures.groupby(["dataset", "model"]):
-            for objection in reference.objections(dict(zip(cells["metric"], cells["value"], strict=True))):
+            for objection in reference.find_objections(
+                dict(zip(cells["metric"], cells["value"], strict=True))
+            ):
                 found.setdefault(objection.split()[0], []).append(row)
     counts = {first_word: len(rows) for first_word, rows in found.items()}
     assert counts == {"exact": 11, "Acc@5": 2, "Acc@1": 1, "hF1": 3, "hR": 3, "a": 17}

@@ -12,7 +12,7 @@ import hier_zoo
 from experiments.benchmarks import plain
 from hier_zoo._runtime import hardware
 from hier_zoo._runtime.tf_data import with_pipelines
-from hier_zoo.studies.measures import flops
+from hier_zoo.studies.measures import count_flops
 
 EPOCHS = 4  # The first compiles.
 CUB_BATCH = 32 if hardware.has_gpu() else 8  # On a CPU, the plain side takes a GiB for each image.
@@ -156,4 +156,6 @@ def floor_ms(model, batch):
     per_multiplication = seconds(keras.ops.matmul, square) / side**3
     # An addition moves three arrays; a step moves at least seven the size of the weights.
     per_weight = seconds(keras.ops.add, keras.ops.ones((4 * side, 4 * side))) / (4 * side) ** 2 * 7 / 3
-    return 1000 * max(3 * batch * flops(model) / 2 * per_multiplication, model.count_params() * per_weight)
+    return 1000 * max(
+        3 * batch * count_flops(model) / 2 * per_multiplication, model.count_params() * per_weight
+    )

@@ -24,12 +24,12 @@ def cast(values: Array, dtype: str, xp: Any) -> Array:
 
 
 def ratio(part: Array, whole: Array, xp: Any = np) -> Array:
-    """`part / whole`, and 0 where there is nothing to divide."""
+    """Divides `part` by `whole`, giving 0 where there is nothing to divide."""
     return part / xp.maximum(whole, 1e-30)
 
 
 def count_names(taxonomy: Taxonomy) -> list[str]:
-    """The keys of `example_counts`."""
+    """Lists the keys of `example_counts`."""
     nothing = np.zeros((0, taxonomy.depth), np.int32)
     return list(example_counts(taxonomy, nothing, nothing))
 
@@ -41,17 +41,17 @@ def example_counts(
     xp: Any = np,
     conventions: Sequence[str] = CONVENTIONS,
 ) -> dict[str, Array]:
-    """`(n,)` floats by name, from `(n, depth)` slots. -1 is an unknown truth, or no prediction."""
+    """Counts each example, as `(n,)` floats by name. In the slots, -1 is unknown or not predicted."""
 
-    def number(flags: Array) -> Array:
+    def as_float(flags: Array) -> Array:
         return cast(flags, "float64" if xp is np else "float32", xp)
 
-    def how_many(flags: Sequence[Array]) -> Array:
-        return number(sum(cast(flag, "int32", xp) for flag in flags))
+    def count_true(flags: Sequence[Array]) -> Array:
+        return as_float(sum(cast(flag, "int32", xp) for flag in flags))
 
     scored = [truth_slots[:, level] >= 0 for level in range(taxonomy.depth)]
-    truth = _class_columns(taxonomy, truth_slots, xp)
-    predicted = _class_columns(taxonomy, predicted_slots, xp)
+    truth = _split_class_columns(taxonomy, truth_slots, xp)
+    predicted = _split_class_columns(taxonomy, predicted_slots, xp)
     has_class = [ids >= 0 for ids in truth]
     agrees = [xp.equal(true, guess) for true, guess in zip(truth, predicted, strict=True)]
     right = [has & same for has, same in zip(has_class, agrees, strict=True)]
@@ -63,21 +63,21 @@ def example_counts(
     ]
     everyone = xp.ones_like(labelled)
     counts = {
-        "examples": number(everyone),
-        "labelled": number(labelled),
-        "exact": number(exact),
-        "consistent": number(reduce(and_, steps, everyone)),
-        "predicted_nodes": how_many([(ids >= 0) & at for ids, at in zip(predicted, scored, strict=True)]),
+        "examples": as_float(everyone),
+        "labelled": as_float(labelled),
+        "exact": as_float(exact),
+        "consistent": as_float(reduce(and_, steps, everyone)),
+        "predicted_nodes": count_true([(ids >= 0) & at for ids, at in zip(predicted, scored, strict=True)]),
     }
     for level in range(taxonomy.depth):
-        counts[f"true_{level}"] = number(has_class[level])
-        counts[f"right_{level}"] = number(right[level])
+        counts[f"true_{level}"] = as_float(has_class[level])
+        counts[f"right_{level}"] = as_float(right[level])
     if "per_image" in conventions:
-        nodes = _with_ancestors(taxonomy, predicted, xp)
-        size = how_many([(ids >= 0) & scored[level] for level, ids in nodes])
-        hits = how_many([xp.equal(ids, truth[level]) & has_class[level] for level, ids in nodes])
-        true_size = how_many(has_class)
-        counts["answered"] = number(size > 0)
+        nodes = _add_ancestors(taxonomy, predicted, xp)
+        size = count_true([(ids >= 0) & scored[level] for level, ids in nodes])
+        hits = count_true([xp.equal(ids, truth[level]) & has_class[level] for level, ids in nodes])
+        true_size = count_true(has_class)
+        counts["answered"] = as_float(size > 0)
         counts["precision"] = ratio(hits, size, xp)
         counts["recall"] = ratio(hits, true_size, xp)
         counts["f1"] = ratio(2 * hits, size + true_size, xp)
@@ -87,7 +87,7 @@ def example_counts(
 def summarise(
     taxonomy: Taxonomy, totals: Mapping[str, Array], convention: str = "pooled", xp: Any = np
 ) -> dict[str, Array]:
-    """The metrics, from the sums of `example_counts`.
+    """Computes the metrics from the sums of `example_counts`.
 
     `"pooled"` (Pizarro et al., BA-CNN) adds up nodes over all images before dividing. `"per_image"`
     (Noor et al., HT-CapsNet) adds the ancestors of every predicted node, then averages over images.
@@ -112,21 +112,21 @@ def summarise(
 
 
 def sole_parent(taxonomy: Taxonomy, level: int, children: Array, xp: Any = np) -> Array:
-    """The parent of each class of `level`; -1 for a class with several, and for -1."""
-    return xp.take(_allowed_parents(taxonomy)[level][:, 0], children, axis=0)
+    """Gives the parent of each class of `level`; -1 for a class with several, and for -1."""
+    return xp.take(_list_parents(taxonomy)[level][:, 0], children, axis=0)
 
 
 def is_edge(taxonomy: Taxonomy, level: int, parents: Array, children: Array, xp: Any = np) -> Array:
     """Whether each child, of `level`, lies under its parent. One with several may leave it open (-1)."""
-    table = _allowed_parents(taxonomy)[level]
+    table = _list_parents(taxonomy)[level]
     if table.shape[1] == 1:
         return xp.equal(xp.take(table[:, 0], children, axis=0), parents)
     return xp.any(xp.equal(xp.take(table, children, axis=0), parents[:, None]), axis=1)
 
 
 @lru_cache(maxsize=8)
-def _allowed_parents(taxonomy: Taxonomy) -> list[np.ndarray]:
-    """`taxonomy.parents`, led by a column of sole parents where needed, with a last row for -1."""
+def _list_parents(taxonomy: Taxonomy) -> list[np.ndarray]:
+    """Gives `taxonomy.parents`, led by a column of sole parents where needed, with a last row for -1."""
     tables = []
     for parents in taxonomy.parents:
         if parents.shape[1] > 1:
@@ -136,25 +136,27 @@ def _allowed_parents(taxonomy: Taxonomy) -> list[np.ndarray]:
     return tables
 
 
-def _class_columns(taxonomy: Taxonomy, slots: Array, xp: Any) -> list[Array]:
+def _split_class_columns(taxonomy: Taxonomy, slots: Array, xp: Any) -> list[Array]:
+    """Splits `(n, depth)` slots into a column of class ids per level, with -1 for carried slots."""
     slots = cast(slots, "int32", xp)
-    return [
-        slots[:, level] if classes == width else xp.where(slots[:, level] < classes, slots[:, level], -1)
-        for level, (classes, width) in enumerate(
-            zip(taxonomy.class_counts, taxonomy.slot_counts, strict=True)
-        )
-    ]
+    columns = []
+    for level, classes in enumerate(taxonomy.class_counts):
+        column = slots[:, level]
+        has_carried_slots = classes < taxonomy.slot_counts[level]
+        columns.append(xp.where(column < classes, column, -1) if has_carried_slots else column)
+    return columns
 
 
-def _with_ancestors(taxonomy: Taxonomy, predicted: list[Array], xp: Any) -> list[tuple[int, Array]]:
-    """(level, ids) columns that hold each predicted node and ancestor once, and otherwise -1."""
+def _add_ancestors(taxonomy: Taxonomy, predicted: list[Array], xp: Any) -> list[tuple[int, Array]]:
+    """Gives (level, ids) columns that hold each predicted node and ancestor once, and otherwise -1."""
     nodes: list[tuple[int, Array]] = []
     below: list[Array] = []
     for level in reversed(range(taxonomy.depth)):
         here = [predicted[level]]
         for children in below:
             parents = sole_parent(taxonomy, level + 1, children, xp)
-            here.append(xp.where(reduce(or_, [xp.equal(parents, seen) for seen in here]), -1, parents))
+            is_repeat = reduce(or_, [xp.equal(parents, seen) for seen in here])
+            here.append(xp.where(is_repeat, -1, parents))
         nodes += [(level, ids) for ids in here]
         below = here
     return nodes

@@ -19,7 +19,7 @@ def holds_scores(prediction: Any) -> bool:
 
 
 def checked_scores(taxonomy: Taxonomy, scores: Any) -> list[np.ndarray]:
-    """A dict by level name, or a list from coarse to fine, as one `(n, slots or classes)` array per level."""
+    """Checks a dict by level or a list from coarse to fine. Gives `(n, slots or classes)` arrays."""
     names = taxonomy.level_names
     if isinstance(scores, Mapping):
         if missing := [name for name in names if name not in scores]:
@@ -50,7 +50,7 @@ def checked_scores(taxonomy: Taxonomy, scores: Any) -> list[np.ndarray]:
 
 
 def argmax_slots(taxonomy: Taxonomy, levels: Sequence[np.ndarray]) -> np.ndarray:
-    """`(n, depth)` slots: each level's own argmax.
+    """Gives `(n, depth)` slots: each level's own argmax.
 
     Scores without carried slots cannot say "no class here", so the answer then ends at a leaf.
     """

@@ -13,7 +13,7 @@ ALPHA = 0.05
 
 
 def friedman(scores: pd.DataFrame) -> float:
-    """The p-value for "all models rank alike". NaN with fewer than three models or two runs."""
+    """Gives the p-value for "all models rank alike". NaN with fewer than three models or two runs."""
     if scores.shape[1] < 3 or len(scores) < 2:
         return math.nan
     if (scores.nunique(axis=1) == 1).all():
@@ -22,7 +22,7 @@ def friedman(scores: pd.DataFrame) -> float:
 
 
 def wilcoxon_bonferroni(scores: pd.DataFrame, reference: str) -> dict[str, float]:
-    """Each other model's two-sided signed-rank p-value against `reference`, corrected and capped at 1.
+    """Gives each other model's two-sided signed-rank p-value against `reference`, corrected, at most 1.
 
     The factor is the number of all pairs of models, as in the paper, not only of the pairs tested.
     """
@@ -36,23 +36,23 @@ def wilcoxon_bonferroni(scores: pd.DataFrame, reference: str) -> dict[str, float
     return p_values
 
 
-def runs_needed(models: int) -> int:
-    """The fewest runs with which one of `models` can be significantly ahead.
+def count_runs_needed(models: int) -> int:
+    """Counts the fewest runs with which one of `models` can be significantly ahead.
 
     Winning all of n runs gives p = 2 / 2**n before the correction.
 
-    >>> runs_needed(5), runs_needed(7)
+    >>> count_runs_needed(5), count_runs_needed(7)
     (9, 10)
     """
     return math.floor(math.log2(2 * math.comb(models, 2) / ALPHA)) + 1
 
 
-def leaders(scores: pd.DataFrame) -> list[str]:
-    """The model with the best mean, and those not significantly behind it.
+def find_leaders(scores: pd.DataFrame) -> list[str]:
+    """Finds the model with the best mean, and those not significantly behind it.
 
     Empty when the runs separate no models: too few of them, or Friedman's test does not reject.
     """
-    if scores.shape[1] < 2 or len(scores) < runs_needed(scores.shape[1]) or friedman(scores) >= ALPHA:
+    if scores.shape[1] < 2 or len(scores) < count_runs_needed(scores.shape[1]) or friedman(scores) >= ALPHA:
         return []
     best = str(scores.mean().idxmax())
     tied = [model for model, p in wilcoxon_bonferroni(scores, best).items() if p >= ALPHA]

@@ -32,30 +32,31 @@ class Plot(Figure):
         return buffer.getvalue()
 
 
-def panels(
+def make_panels(
     rows: int, columns: int, size: tuple[float, float] = (3.6, 2.9), **shared: Any
 ) -> tuple[Plot, Any]:
-    """A figure and its `(rows, columns)` axes, each of about `size` inches."""
+    """Makes a figure and its `(rows, columns)` axes, each of about `size` inches."""
     figure = Plot((size[0] * columns, size[1] * rows), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
 
 
-def colours(count: int) -> np.ndarray:
-    """`(count, 4)` colours, as distinct as their number allows."""
+def pick_colours(count: int) -> np.ndarray:
+    """Picks `(count, 4)` colours, as distinct as their number allows."""
     if count <= 20:
         return matplotlib.colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))
     return matplotlib.colormaps["turbo"](np.linspace(0.03, 0.97, count))
 
 
-def short(name: str, most: int = 32) -> str:
+def shorten(name: str, most: int = 32) -> str:
     return name if len(name) <= most else f"{name[: most - 1]}…"
 
 
 @styled
 def as_svg(figure: Figure) -> str:
-    """An `<svg>` element whose text stays text, and so is drawn with the browser's fonts."""
+    """Writes an `<svg>` element whose text stays text, to be drawn with the browser's fonts."""
     buffer = io.StringIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure.savefig(buffer, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
-    return buffer.getvalue()[buffer.getvalue().index("<svg") :]
+    document = buffer.getvalue()
+    return document[document.index("<svg") :]

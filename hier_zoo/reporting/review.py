@@ -10,6 +10,7 @@ import pandas as pd
 from hier_zoo import metrics, runs
 from hier_zoo.calibration import build_decoder
 from hier_zoo.errors import InputError
+from hier_zoo.taxonomy.names import join_path
 
 PRECISIONS = (0.8, 0.9, 0.95, 0.99)
 
@@ -57,7 +58,7 @@ class Review:
     def find_worst_leaves(self, most: int) -> pd.DataFrame:
         """Gives the rows of `metrics.per_class` for the leaves with errors, lowest recall first."""
         table = metrics.per_class(self.taxonomy, self.truth, self.predicted)
-        leaves = {" > ".join(path) for path in self.taxonomy.leaves}
+        leaves = {join_path(path) for path in self.taxonomy.leaves}
         table = table[table["path"].isin(leaves) & (table["right"] < table["images"])]
         return table.sort_values(["recall", "images"], ascending=[True, False]).head(most)
 
@@ -89,7 +90,7 @@ class Review:
 
     def _name_paths(self, ids: np.ndarray) -> pd.Series:
         rows = zip(*self.taxonomy.names(ids).values(), strict=True)
-        return pd.Series([" > ".join(filter(None, names)) for names in rows])
+        return pd.Series([join_path(list(filter(None, names))) for names in rows])
 
 
 def _is_flat(run: runs.Run) -> bool:

@@ -3,6 +3,8 @@
 Tables 3 to 6 come with their Friedman and Wilcoxon tables (8 to 18).
 """
 
+from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from hier_zoo.studies.study import Row, Study
@@ -16,6 +18,7 @@ BRANCHED = {
 }
 # BA-CNN*, the winner of the grid search: branch width, attention width and BT-Strategy.
 STARRED = {"cifar10": (32, 2048, True), "cifar100": (256, 2048, False), "fashion_mnist": (16, 2048, True)}
+WIDTHS = (8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096)
 NARROWEST_BRANCH = {"cifar10": 16, "cifar100": 64, "fashion_mnist": 8}
 
 SCORES = {
@@ -28,15 +31,13 @@ SCORES = {
 }
 
 
-def _powers_of_two(first: int, last: int) -> list[int]:
-    return [2**power for power in range(first.bit_length() - 1, last.bit_length())]
-
-
 def _widths(branch: int, attention: int) -> dict[str, int]:
     return {"branch_units": branch, "attention_units": attention}
 
 
-def _comparison(table: int, subject: str, dataset: str, starred: bool = True, **options: Any) -> Study:
+def _declare_comparison(
+    table: int, subject: str, dataset: str, starred: bool = True, **options: Any
+) -> Study:
     branch, attention, starred_bt = STARRED[dataset]
     rows = [Row(dataset, "Flat CNN", "flat_cnn", options)]
     for bt in (True, False):
@@ -50,28 +51,34 @@ def _comparison(table: int, subject: str, dataset: str, starred: bool = True, **
     )
 
 
+def _list_grid_rows() -> Iterator[Row]:
+    """Yields Table 2's rows. The quick profile keeps two branch widths and two attention widths."""
+    for dataset, narrowest in NARROWEST_BRANCH.items():
+        branches = [width for width in WIDTHS if width >= narrowest]
+        attentions = [width for width in WIDTHS if 32 <= width <= 2048]
+        for branch, attention, bt in product(branches, attentions, (True, False)):
+            quick = branch in (narrowest, 256) and attention in (32, 2048)
+            variant = f"D={branch} A={attention}"
+            yield Row(dataset, "BA-CNN", "ba_cnn", _widths(branch, attention), bt, variant, quick=quick)
+
+
 TABLE2 = Study(
     "ba_cnn",
     2,
     "grid search over branch width D and attention width A",
-    [
-        Row(dataset, "BA-CNN", "ba_cnn", _widths(d, a), bt, f"D={d} A={a}", quick=corner)
-        for dataset, first in NARROWEST_BRANCH.items()
-        for d in _powers_of_two(first, 4096)
-        for a in _powers_of_two(32, 2048)
-        for corner in [d in (first, 256) and a in (32, 2048)]
-        for bt in (True, False)
-    ],
+    list(_list_grid_rows()),
     {"hierarchical_accuracy": "H. accuracy", "parameters_millions": "M weights"},
     quick_images=1500,
     quick_epochs=6,
     folds=5,
 )
 
-TABLE3 = _comparison(3, "CIFAR-10 on Base-C", "cifar10")
-TABLE4 = _comparison(4, "CIFAR-100 on Base-C", "cifar100")
-TABLE5 = _comparison(5, "Fashion-MNIST on Base-C", "fashion_mnist")
-TABLE6 = _comparison(6, "CIFAR-10 on Base-B", "cifar10", starred=False, backbone="base_b", weights=None)
+TABLE3 = _declare_comparison(3, "CIFAR-10 on Base-C", "cifar10")
+TABLE4 = _declare_comparison(4, "CIFAR-100 on Base-C", "cifar100")
+TABLE5 = _declare_comparison(5, "Fashion-MNIST on Base-C", "fashion_mnist")
+TABLE6 = _declare_comparison(
+    6, "CIFAR-10 on Base-B", "cifar10", starred=False, backbone="base_b", weights=None
+)
 
 TABLE7 = Study(
     "ba_cnn",

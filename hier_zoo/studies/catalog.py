@@ -20,7 +20,7 @@ def find_study(paper: str, table: int | str) -> Study:
     return tables[str(table)]
 
 
-def namesake(study: Study) -> list[str]:
-    """Both papers have a Table 3, so each points to the other."""
+def point_to_namesake(study: Study) -> list[str]:
+    """Gives the command for the other paper's Table 3, if `study` is a Table 3."""
     others = [other for other in STUDIES.values() if other.table == study.table == 3 and other is not study]
     return [f"For {other.title}, run: {other.command()}" for other in others]

@@ -34,7 +34,7 @@ TIMED_BATCHES = 50
 _TIMED = {"backbone": "efficientnet_b7", "weights": None, "top_capsule_dim": 64, "epochs": 4}
 
 
-def _comparison(table: int, subject: str, *datasets: str) -> Study:
+def _declare_comparison(table: int, subject: str, *datasets: str) -> Study:
     rows = []
     for dataset in datasets:
         rows += [Row(dataset, model, builder, depth=3) for model, builder in MODELS.items()]
@@ -42,9 +42,9 @@ def _comparison(table: int, subject: str, *datasets: str) -> Study:
     return Study("ht_capsnet", table, subject, rows, SCORES, quick_images=800, quick_epochs=3)
 
 
-TABLE1 = _comparison(1, "Fashion-MNIST and Marine-tree", "fashion_mnist", "marine_tree")
-TABLE2 = _comparison(2, "CIFAR-10 and CIFAR-100", "cifar10", "cifar100")
-TABLE3 = _comparison(3, "CUB-200-2011 and Stanford Cars", "cub200", "stanford_cars")
+TABLE1 = _declare_comparison(1, "Fashion-MNIST and Marine-tree", "fashion_mnist", "marine_tree")
+TABLE2 = _declare_comparison(2, "CIFAR-10 and CIFAR-100", "cifar10", "cifar100")
+TABLE3 = _declare_comparison(3, "CUB-200-2011 and Stanford Cars", "cub200", "stanford_cars")
 
 TABLE4 = Study(
     "ht_capsnet",

@@ -35,28 +35,28 @@ _QUICK_BY_BUILDER: dict[str, dict[str, Any]] = {
 }
 
 
-def protocol(study: Study, profile: str) -> dict[str, Any]:
-    """How every row departs from its paper's recipe."""
+def choose_protocol(study: Study, profile: str) -> dict[str, Any]:
+    """Gives the settings that replace the paper's in every row."""
     if profile == "paper":
         return {}
     return {"epochs": study.quick_epochs, **QUICK, **_QUICK_BY_PAPER[study.paper]}
 
 
-def overrides(study: Study, row: Row, profile: str) -> dict[str, Any]:
-    """The arguments of `hier_zoo.train` beside the paper's recipe."""
+def choose_overrides(study: Study, row: Row, profile: str) -> dict[str, Any]:
+    """Gives the arguments of `hier_zoo.train` beside the paper's recipe."""
     strategy = {} if row.bt_strategy is None else {"bt_strategy": row.bt_strategy}
     smaller = _QUICK_BY_BUILDER.get(row.builder, {}) if profile == "quick" else {}
-    return {**row.options, **strategy, **protocol(study, profile), **smaller}
+    return {**row.options, **strategy, **choose_protocol(study, profile), **smaller}
 
 
-def sizes(study: Study, profile: str) -> tuple[int | None, int | None]:
-    """The most training and test images that a run uses."""
+def limit_images(study: Study, profile: str) -> tuple[int | None, int | None]:
+    """Gives the most training and test images that a run uses. None means all."""
     if profile == "quick":
         return study.quick_images, min(study.quick_images, MOST_QUICK_TEST_IMAGES)
     return (TIMED_BATCHES * 32, TIMED_IMAGES) if study.baseline else (None, None)
 
 
-def trial_data(study: Study, trial: Trial, profile: str, data: Dataset) -> Dataset:
+def select_data(study: Study, trial: Trial, profile: str, data: Dataset) -> Dataset:
     """Cuts `data` to the trial's depth, and to its fold or its paper's validation share."""
     if trial.row.depth and trial.row.depth < data.taxonomy.depth:
         data = data.truncated(trial.row.depth)

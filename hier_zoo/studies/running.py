@@ -21,7 +21,7 @@ from hier_zoo.data.official.catalog import SAMPLE
 from hier_zoo.errors import InputError, option, require_known
 from hier_zoo.files import PathLike, write_text
 from hier_zoo.studies import planning, profiles
-from hier_zoo.studies.catalog import find_study, namesake
+from hier_zoo.studies.catalog import find_study, point_to_namesake
 from hier_zoo.studies.measures import measure
 from hier_zoo.studies.planning import Names, Seeds, Trial
 from hier_zoo.studies.rendering import render_study
@@ -89,7 +89,7 @@ def reproduce(
     if weights != PUBLISHED_WEIGHTS and not Path(weights).expanduser().is_file():
         raise InputError(f"There is no weights file {weights}. Name one, or leave it out to download VGG16.")
     count = "1 run" if len(trials) == 1 else f"{len(trials):,} runs"
-    print(study.title, *namesake(study), f"Profile {profile}, {count}.", sep="\n", flush=True)
+    print(study.title, *point_to_namesake(study), f"Profile {profile}, {count}.", sep="\n", flush=True)
 
     folder = Path(out).expanduser() / study.name / profile
     # Marine-tree cannot be fetched, so it is missed before anything else is downloaded.
@@ -135,8 +135,10 @@ class _Runner:
         self.study = study
         self.profile = profile
         self.weights = os.fspath(weights)
-        self.data = data.subset(*profiles.sizes(study, profile))
-        protocol = " ".join(f"{name}={value}" for name, value in profiles.protocol(study, profile).items())
+        self.data = data.subset(*profiles.limit_images(study, profile))
+        protocol = " ".join(
+            f"{name}={value}" for name, value in profiles.choose_protocol(study, profile).items()
+        )
         train, test = self.data.train, self.data.test
         assert test is not None  # Every official dataset has one.
         self.conditions = {"train_images": len(train), "test_images": len(test), "protocol": protocol}
@@ -150,7 +152,7 @@ class _Runner:
         """Trains or resumes `trial`, and writes its result file."""
         from hier_zoo.training import train
 
-        data = profiles.trial_data(self.study, trial, self.profile, self.data)
+        data = profiles.select_data(self.study, trial, self.profile, self.data)
         run = train(
             trial.row.builder,
             data,
@@ -176,7 +178,7 @@ class _Runner:
         """The profile's arguments of `train`, and the user's weights if the row starts from VGG16."""
         from hier_zoo.training.settings import resolve_recipe
 
-        overrides = profiles.overrides(self.study, trial.row, self.profile)
+        overrides = profiles.choose_overrides(self.study, trial.row, self.profile)
         options = resolve_recipe(trial.row.builder, self.data, self.study.recipe, overrides).options
         if options.get("backbone") != "base_c" or options.get("weights") != PUBLISHED_WEIGHTS:
             return overrides

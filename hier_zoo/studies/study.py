@@ -89,9 +89,11 @@ class Study:
         return list(dict.fromkeys(row.dataset for row in self.rows))
 
     def command(self, **options: str) -> str:
-        """What a user types to run this study with some options."""
+        """Writes what a user types to run this study with some options."""
         if self.table == 3 and MAKEFILE.exists():
             variables = options if self.paper == "ba_cnn" else {"paper": self.paper, **options}
-            return " ".join(["make reproduce-table3", *(f"{k.upper()}={v}" for k, v in variables.items())])
+            words = [f"{name.upper()}={value}" for name, value in variables.items()]
+            return " ".join(["make reproduce-table3", *words])
         flags = {"paper": self.paper, "table": self.table, **options}
-        return " ".join(["hier-zoo reproduce", *(f"--{k} {v}" for k, v in flags.items())])
+        words = [f"--{name} {value}" for name, value in flags.items()]
+        return " ".join(["hier-zoo reproduce", *words])
