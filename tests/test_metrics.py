@@ -108,7 +108,7 @@ def by_sets(taxonomy, truth, predicted, convention):
 @pytest.mark.parametrize("convention", counts.CONVENTIONS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_metrics_equal_their_definitions(kind, convention, monkeypatch):
-    monkeypatch.setattr(metrics, "BLOCK_ROWS", 64)
+    monkeypatch.setattr(metrics.scoring, "BLOCK_ROWS", 64)
     for seed in range(10):
         taxonomy, rng = random_taxonomy(kind, seed), np.random.default_rng(seed)
         truth, other = random_labels(taxonomy, rng, 150), random_labels(taxonomy, rng, 150)
