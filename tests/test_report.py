@@ -89,7 +89,7 @@ def test_classes_without_training_images_are_named(tmp_path):
     assert "without training images" not in Page(write_report(run, path=tmp_path / "page.html")).text
     run = replace(run, held_out=None, leaves_without_images=[("<b>", "NA"), ("_", "{{ 7 * 7 }}")])
     text = Page(write_report(run, path=tmp_path / "page.html")).text
-    assert "cannot recognise 2 of the 5 leaves" in text
+    assert "2 of the 5 leaves had no training image" in text
     assert "<b> > NA" in text and "_ > {{ 7 * 7 }}" in text
 
 
@@ -135,6 +135,15 @@ def test_an_uncalibrated_run_is_reviewed_as_predict_answers(name, tmp_path):
     for review in reviews:
         np.testing.assert_allclose(review.answers.confidence[named], confidence[named], atol=1e-5)
         assert data.taxonomy.names(review.predicted)[levels[-1]].tolist() == answers[levels[-1]].tolist()
+
+
+def test_the_command_refuses_an_answer_file_before_it_loads_keras():
+    code = (
+        "import sys; from click.testing import CliRunner; from hier_zoo.cli import main; "
+        "result = CliRunner().invoke(main, ['predict', 'run', 'a.jpg', '--out', 'b.jpg']); "
+        "assert 'must end in' in result.output and 'keras' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_stored_run_is_reported_without_keras_or_pyplot(tmp_path):

@@ -1,4 +1,5 @@
 import inspect
+import json
 import re
 import shutil
 from collections import Counter
@@ -169,6 +170,20 @@ def test_local_weights_reach_only_rows_that_start_from_vgg16(
     outcome = reproduce(**call, weights=file)
     assert train_calls[0].get("weights") == (str(file) if starts_from_vgg16 else None)
     assert "vgg16" not in "".join(outcome.results["protocol"])
+
+
+def test_a_row_resumes_with_the_weights_that_began_it(copies, tmp_path, train_calls):
+    file = tmp_path / "vgg16.h5"
+    file.touch()
+    call = {"profile": "paper", "models": "flat_cnn", "seeds": 1, "data": copies, "out": tmp_path}
+    reproduce(**call)
+    folder = train_calls.pop()["out"]
+    (folder / "ba_cnn_table3.csv").unlink()
+    record = {"format_version": 1, "settings": {"options": {"weights": "imagenet"}}}
+    (folder / "run.json").write_text(json.dumps(record))
+    [cause] = reproduce(**call, weights=file).failed.values()
+    assert "--weights imagenet" in cause and not train_calls
+    assert not reproduce(**call, weights="imagenet").failed and len(train_calls) == 1
 
 
 def test_a_study_survives_a_failed_run_resumes_and_keeps_no_model(copies, tmp_path, monkeypatch, capsys):
