@@ -134,7 +134,10 @@ class Decoder:
     def __call__(self, scores: Any, xp: Any = np) -> tuple[Array, dict[str, Array]]:
         """Gives a batch's `(n, depth)` slots, -1 below an answer, and `{level: (n, slots)}` probabilities."""
         paths = self._add_up(scores, xp)
-        slots = paths.answer(self.method).back_off(self.threshold, xp)
+        if self.threshold is None:
+            slots = paths.choose(self.method)
+        else:
+            slots = paths.answer(self.method).back_off(self.threshold, xp)
         tables = [xp.transpose(table) for table in paths.slot_probabilities]
         return slots, dict(zip(self.taxonomy.level_names, tables, strict=True))
 
