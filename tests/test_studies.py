@@ -1,3 +1,4 @@
+import functools
 import inspect
 import json
 import re
@@ -10,6 +11,7 @@ import official_layouts as layouts
 import pandas as pd
 import pytest
 from click.testing import CliRunner
+from PIL import Image
 from scipy.stats import wilcoxon
 
 import hier_zoo
@@ -129,7 +131,6 @@ def train_calls(monkeypatch):
         return SimpleNamespace(
             metrics=metrics | {"train_seconds": 3600},
             machines=["first (jax)", "second (jax)"],
-            environment={"hardware": "first", "backend": "jax"},
         )
 
     monkeypatch.setattr(hier_zoo.training, "train", train)
@@ -145,6 +146,7 @@ def test_the_command_picks_one_row_at_the_papers_protocol(copies, tmp_path, trai
     assert arguments == {"recipe": "ba_cnn_paper", "seed": 0, "keep_model": False, "bt_strategy": False}
     results = pd.read_csv(tmp_path / "results" / "ba_cnn_table3.csv")
     assert set(results["bt_strategy"]) == {False}
+    assert set(results["hardware"]) == {"first (jax) then second (jax)"}
 
 
 def test_the_time_left_follows_the_finished_runs(copies, tmp_path, train_calls, capsys):
@@ -274,6 +276,20 @@ def test_compare_checks_everything_first(tmp_path, models, options, message):
     with pytest.raises(InputError, match=message):
         compare(models, "fashion_mnist_sample", out=tmp_path, **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_compare_loads_photos_at_the_size_that_train_would(tmp_path, monkeypatch):
+    for number in range(20):
+        file = tmp_path / "ab"[number % 2] / f"{number}.png"
+        file.parent.mkdir(exist_ok=True)
+        Image.fromarray(np.random.default_rng(number).integers(0, 256, (100, 100, 3), np.uint8)).save(file)
+
+    @functools.wraps(hier_zoo.training.train)
+    def train(model, data, **arguments):
+        return SimpleNamespace(metrics={"exact_match": 0.5, "side": data.input_shape[0]})
+
+    monkeypatch.setattr(hier_zoo.training, "train", train)
+    assert compare("b_cnn", tmp_path, backbone_size=96)["side"].tolist() == [96, 96]
 
 
 @pytest.mark.parametrize("function", [reproduce, compare, hier_zoo.predict, hier_zoo.evaluate])

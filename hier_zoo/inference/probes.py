@@ -6,6 +6,7 @@ import keras
 import numpy as np
 from keras import ops
 
+from hier_zoo._runtime.gradients import differentiate
 from hier_zoo.errors import InputError
 
 BATCH_SIZE = 32
@@ -43,17 +44,7 @@ def compute_gradients(model: Any, images: np.ndarray, slots: np.ndarray) -> dict
         chosen = [ops.take_along_axis(scores[name], slots[:, [at]], axis=1) for at, name in enumerate(names)]
         return [ops.sum(values) for values in chosen]
 
-    if keras.backend.backend() == "jax":
-        import jax
-
-        gradients = jax.jit(jax.jacrev(sum_chosen_scores))(pixels)
-    else:
-        import tensorflow as tf
-
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(pixels)
-            totals = sum_chosen_scores(pixels)
-        gradients = [tape.gradient(total, pixels) for total in totals]
+    gradients = differentiate(sum_chosen_scores, pixels)
     return {name: np.asarray(gradient) for name, gradient in zip(names, gradients, strict=True)}
 
 

@@ -136,7 +136,7 @@ def draw_against_width(table: pd.DataFrame, width_name: str, value_name: str) ->
 
 @styled
 def draw_activation_maps(
-    images: np.ndarray, maps: Mapping[str, np.ndarray], names: Mapping[str, Sequence[str]]
+    images: np.ndarray, maps: Mapping[str, np.ndarray], names: Mapping[str, np.ndarray]
 ) -> Plot:
     """Draws a column per image: itself, then each level's `(n, height, width)` map with its class."""
     figure, grid = make_panels(1 + len(maps), len(images), (1.6, 1.7))

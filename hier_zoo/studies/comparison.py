@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from hier_zoo.backbones import BACKBONES
-from hier_zoo.data import Dataset, load_dataset
+from hier_zoo.data import Dataset
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike, write_text
 from hier_zoo.metrics import statistics
@@ -43,11 +43,13 @@ def compare(
         A row per model, the baseline first: each metric's mean over the seeds, `exact_match_std`,
         `exact_match_gain` over the baseline, and that gain's corrected Wilcoxon p-value, `exact_match_p`.
     """
-    from hier_zoo.training import reusing_compilation, train
+    from hier_zoo.training import load_for_training, reusing_compilation, train
 
     names = list(dict.fromkeys([BASELINE, *split_names(models)]))
     trials = list(product(names, parse_seeds(seeds)))
-    data = data if isinstance(data, Dataset) else load_dataset(data)
+    if not isinstance(data, Dataset):
+        taxonomy = options.pop("taxonomy", None)
+        data = load_for_training(BASELINE, data, options.get("recipe", "tuned"), options, taxonomy=taxonomy)
     options = _share_options(names, data, options)
     records = []
     with reusing_compilation():

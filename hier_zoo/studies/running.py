@@ -169,13 +169,13 @@ class _Runner:
             seed=trial.seed,
             fold="" if trial.fold is None else trial.fold,
             profile=self.profile,
-            hardware=f"{run.environment['hardware']} ({run.environment['backend']})",
+            hardware=" then ".join(run.machines),
         )
         write_results(self.result_file(trial), frame)
         return run
 
     def _choose_overrides(self, trial: Trial) -> dict[str, Any]:
-        """The profile's arguments of `train`, and the user's weights if the row starts from VGG16."""
+        """Gives the profile's arguments of `train`, and the user's weights if the row starts from VGG16."""
         from hier_zoo.training.settings import resolve_recipe
 
         overrides = profiles.choose_overrides(self.study, trial.row, self.profile)
