@@ -45,10 +45,11 @@ def identify(model: HierarchicalModel, is_seeded: bool) -> dict[str, Any]:
 
 def find_difference(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
     """Says how two identities differ, if they do."""
-    if stored.get("layers") != wanted.get("layers") or not _agree(stored.get("probe"), wanted.get("probe")):
-        return "the model's layers or code have changed"
-    if stored.get("start") != wanted.get("start"):
+    same_layers = stored.get("layers") == wanted.get("layers")
+    if same_layers and stored.get("start") != wanted.get("start"):
         return "the model starts from other weights; keras.utils.set_random_seed repeats random ones"
+    if not same_layers or not _agree(stored.get("probe"), wanted.get("probe")):
+        return "the model's layers or code have changed"
     return None
 
 
