@@ -63,6 +63,18 @@ def test_synonyms_stay_out_when_the_levels_are_named():
         ("Bags > Extras // Extras > Belts", "Bags/Extras, Extras/Belts"),
         ("level1,level2 // 1 2,a // 12,b // 12,c", "1 2/a, 12/b, 12/c"),
         ("make,model // Peugeot,206 // Peugeot,308 // Fiat,500", "Peugeot/206, Peugeot/308, Fiat/500"),
+        ("group,kind // a,red\u00a0fox // a,red\0deer", "a/red fox, a/red deer"),
+        ("kingdom,group,animal // a,x,p // a,x,q // a,y,r // b,z,s", "a/x/p, a/x/q, a/y/r, b/z/s"),
+        (
+            "category,subcategory // bolts,M > 5 // bolts,M > 8 // nuts,hex",
+            "bolts/M > 5, bolts/M > 8, nuts/hex",
+        ),
+        # A checklist of parent ids has synonyms too.
+        (
+            "taxonID,parentNameUsageID,scientificName,taxonomicStatus // 1,,Aus,accepted // "
+            "2,1,Aus albus,accepted // 3,1,Aus vetus,synonym // 4,,Bus,accepted",
+            "Aus/Aus albus, Bus",
+        ),
         # Headings outrank the number of values.
         ("subcategory,category // x,a // x2,b // y,b", "a/x, b/x2, b/y"),
         ("species,genus,family // Aus albus,Aus,F // Bus niger,Bus,G", "F/Aus/Aus albus, G/Bus/Bus niger"),
@@ -131,7 +143,7 @@ def test_files_that_invite_a_wrong_guess(read, text, leaves):
             "not clear",
             "m/a/x, w/a/x, m/a/y, w/b/z",
         ),
-        ("group,subgroup,Ding // a,x,p // a,x,q // b,y,r", "not clear", "a/x/p, a/x/q, b/y/r"),
+        ("id,group,subgroup,Ding // 1,a,x,p // 2,a,x,q // 3,b,y,r", "not clear", "a/x/p, a/x/q, b/y/r"),
         ("level1,level2 // a,x // a,x // b,x // b,y", "several parents", "a/x, b/y"),
         ("level1,level2 // a,x // b,x", "several parents", "a/x, b/x"),
         (

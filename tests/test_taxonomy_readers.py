@@ -105,6 +105,7 @@ KEYS = {"animal": {"pet": ["cat", "dog"], "frog": None}, "plant": {"tree": {"oak
         each_row(EDGES, "{1},{0}"),
         *(EDGES.replace(",", mark) for mark in (" ", "\t", " -> ")),
         EDGES.replace("pet,dog", "Pet,dog"),
+        "Life,animal // LIFE,plant // " + EDGES,
         "parent,child // " + EDGES,
         "source,target // " + EDGES,
         "Name,Parent // animal,NULL // " + each_row(EDGES, "{1},{0}"),

@@ -26,7 +26,7 @@ WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 
 _SEPARATORS = "\t;,|"
 _PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
-_CONTROL_CODE = re.compile("[\0-\x08]")
+_CONTROL_CODE = re.compile("[\1-\x08]|\0.?\0")  # A single NUL is a slip of some exports.
 _DECORATION = re.compile(r"\s*+(?:#\s|```|\|?\s*+:?-{3,}:?\s*\|)")  # A comment, code fence or Markdown rule.
 
 

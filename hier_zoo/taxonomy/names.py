@@ -15,10 +15,9 @@ _LEADING_NUMBER = re.compile(r"^(?:\d+|n\d{8})[\s._-]+(?=.)")
 
 
 def clean_name(text: str) -> str:
-    """Puts a name on one line and composes its accents."""
+    """Puts a name on one line, with plain spaces and composed accents."""
     if not text.isprintable():
-        lines = [line.strip() for line in re.split(r"[\0\t\n\r]", text)]
-        text = " ".join(filter(None, lines))
+        text = " ".join(text.replace("\0", " ").split())
     return unicodedata.normalize("NFC", text).strip()
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 _UNIDENTIFIED = re.compile(
-    r"(?:spp?|indet|unknown|unidentified|unid|undetermined|undet|n/?a|\?+)\.?", re.IGNORECASE
+    r"(?:spp?|indet|unknown|unidentified|unid|undetermined|undet|n/?a|no cv result|\?+)\.?", re.IGNORECASE
 )
 _OPEN_SPECIES = re.compile(
     r"(?:cf\.? )?([^\W\d_]+)(?: (?:spp?|indet)\.?| (?:cf|aff)\.? .+| [a-z]+/[a-z/]+|(?: [a-z-]+)? ?\?)"

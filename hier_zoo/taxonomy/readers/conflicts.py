@@ -129,7 +129,7 @@ def _unify_spellings(
         for path, rows in rows_by_path.items():
             if len(path) > level:
                 counts[path[level]] += len(rows)
-        parents = {fold_spelling(path[level]) for path in rows_by_path if len(path) > level + 1}
+        parents = set(map(fold_spelling, {path[level] for path in rows_by_path if len(path) > level + 1}))
         commonest: dict[str, str] = {}
         for name, _ in counts.most_common():
             key = fold_spelling(name)

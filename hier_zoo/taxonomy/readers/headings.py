@@ -35,7 +35,7 @@ _LEVEL = (
 # The words that mark a role, as patterns for `says`.
 IDS = "id|ids|index|idx|no|nr|num|number|code|key|uid|uuid|sku|wnid|identifier|slug"
 NAMES = "name|names|title|label|nom|nombre|bezeichnung"
-ITEMS = "product|item|article|artikel|produkt|variant"
+ITEMS = "object|product|item|article|artikel|produkt|variant"
 PARENTS = "parent|parents|broader|hypernym|pid|from"
 CHILDREN = "child|children|narrower|hyponym|node|to|target"
 PATHS = "path|paths|breadcrumb|breadcrumbs|hierarchy|taxonomy|lineage"

@@ -27,7 +27,7 @@ def choose_levels(frame: pd.DataFrame, has_header: bool, reading: Reading) -> li
     # Without the column that alone tells rows apart, as in `gender, category, type`, classes would merge.
     telling = []
     if named and not lists_photos and not has_species and frame[named].duplicated().any():
-        telling = [heading for heading in others if not frame[[*named, heading]].duplicated().any()]
+        telling = [heading for heading in candidates if not frame[[*named, heading]].duplicated().any()]
     if len(named) > 1 or has_species or (named and lists_photos):
         others = [heading for heading in others if not headings.says(heading, headings.TRAITS)]
     if named and frame.shape[1] > _WIDEST_PLAIN_TABLE:
@@ -44,7 +44,7 @@ def choose_levels(frame: pd.DataFrame, has_header: bool, reading: Reading) -> li
     if (
         ordered in (columns, columns[::-1])
         and ordered
-        and (not has_header or _is_tree(ordered, named, nesting))
+        and (not has_header or _is_tree(frame, ordered, named, nesting))
     ):
         return ordered
     if has_species and len(named) > 1:
@@ -103,10 +103,13 @@ def _fits(heading: str, named: list[str], nesting: Nesting) -> bool:
     return all(nesting.lies_within(heading, level) or nesting.lies_within(level, heading) for level in named)
 
 
-def _is_tree(ordered: list[str], named: list[str], nesting: Nesting) -> bool:
+def _is_tree(frame: pd.DataFrame, ordered: list[str], named: list[str], nesting: Nesting) -> bool:
     """Tells whether each unfamiliar column subdivides its neighbour, and is no translation or free text."""
     pairs = [pair for pair in pairwise(ordered) if not set(pair) <= set(named)]
     is_translated = len(ordered) > 2 and any(nesting.mirrors(*pair) for pair in pairs)
-    # Any text that differs from row to row fits below the last level, so its heading must vouch for it.
-    is_vouched = len(named) < 2 or ordered[-1] in named or headings.names_leaf(ordered[-1])
+    # Any text that differs from row to row fits below the last level, so something must vouch for it.
+    leaf = ordered[-1]
+    leaves = frame[leaf][frame[leaf] != ""]
+    is_bare_tree = len(ordered) == frame.shape[1] and leaves.is_unique and leaves.str.count(" ").mean() <= 1
+    is_vouched = len(named) < 2 or leaf in named or headings.names_leaf(leaf) or is_bare_tree
     return all(map(nesting.is_chain, pairs)) and is_vouched and not is_translated

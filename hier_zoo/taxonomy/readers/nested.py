@@ -10,6 +10,7 @@ import pandas as pd
 
 from hier_zoo.errors import InputError
 from hier_zoo.sheets.cells import cell_text
+from hier_zoo.sheets.grid import check_cells
 from hier_zoo.taxonomy.names import NamePath, clean_name, fold_name, join_path
 from hier_zoo.taxonomy.readers.conflicts import settle_paths
 from hier_zoo.taxonomy.readers.edges import find_edge_columns, read_edges
@@ -30,15 +31,11 @@ def read_json(text: str, reading: Reading) -> None:
         elif all(isinstance(value, str) for value in document.values()):  # {"cat": "animal"}
             document = [[parent, child] for child, parent in document.items()]
     if isinstance(document, list) and document and all(map(_is_flat, document)):
-        rows = [row if isinstance(row, dict | list) else [row] for row in document]
-        check_size(depth=max((len(row) for row in rows if isinstance(row, list)), default=0))
-        frame = pd.DataFrame(rows, range(1, len(rows) + 1), dtype=object).fillna("").map(cell_text)
-        frame.columns = [f"column {key + 1}" if isinstance(key, int) else key for key in frame]
-        read_frame(frame.map(str.strip).astype(object), isinstance(rows[0], dict), reading)
+        read_frame(_make_table(document), isinstance(document[0], dict), reading)
     elif reading.levels:
         raise InputError("Nested JSON has no columns to choose from. Leave the levels out.")
     else:
-        _read_nested(list(_walk(document, ())), reading)
+        _read_nested(list(filter(None, _walk(document, ()))), reading)
 
 
 def _parse_json(text: str) -> Any:
@@ -65,6 +62,19 @@ def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _is_flat(row: Any) -> bool:
     values = row.values() if isinstance(row, dict) else row if isinstance(row, list) else ()
     return not any(isinstance(value, dict | list) for value in values)
+
+
+def _make_table(rows: list[Any]) -> pd.DataFrame:
+    """Makes a table of text from records, lists or single values."""
+    records = []
+    for row in rows:
+        values = row if isinstance(row, list) else [row]
+        by_place = {f"column {place}": value for place, value in enumerate(values, start=1)}
+        records.append(row if isinstance(row, dict) else by_place)
+    keys = dict.fromkeys(key for record in records for key in record)
+    check_cells("The list", len(keys) * len(records))
+    columns = {key: [cell_text(record.get(key)).strip() for record in records] for key in keys}
+    return pd.DataFrame(columns, range(1, len(records) + 1), dtype=object)
 
 
 def _read_nested(paths: list[NamePath], reading: Reading) -> None:

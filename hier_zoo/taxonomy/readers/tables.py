@@ -1,5 +1,6 @@
 """Telling a table's header from its data, and its form from its cells."""
 
+import re
 from collections import Counter
 from itertools import chain, islice
 
@@ -10,6 +11,7 @@ from hier_zoo.sheets.cells import NUMBER
 from hier_zoo.sheets.grid import Grid
 from hier_zoo.taxonomy.names import fold_name
 from hier_zoo.taxonomy.readers import cells, headings, paths
+from hier_zoo.taxonomy.readers.biology import drop_synonyms
 from hier_zoo.taxonomy.readers.columns import read_columns
 from hier_zoo.taxonomy.readers.edges import find_edge_columns, read_edges
 from hier_zoo.taxonomy.readers.levels import choose_levels
@@ -18,11 +20,14 @@ from hier_zoo.taxonomy.readers.nesting import Nesting
 from hier_zoo.taxonomy.readers.reading import MAX_DEPTH, Levels, Reading, describe_rows
 
 _HEADER_WITHIN = 20
+_NO_PATH = re.compile(r"</|^[^>]*> ?\d[^>]*$")  # HTML, or a comparison such as `size > 5`.
 
 
 def read_table(grid: Grid, reading: Reading) -> None:
-    filled_places = {place for row in grid.rows.values() for place, cell in enumerate(row) if cell}
-    if len(filled_places) == 1 and reading.levels is None and reading.form != "columns":
+    filled_places = (place for row in grid.rows.values() for place, cell in enumerate(row) if cell)
+    first_place = next(filled_places)
+    is_list = all(place == first_place for place in filled_places)
+    if is_list and reading.levels is None and reading.form != "columns":
         read_lines({number: "".join(row) for number, row in grid.rows.items()}, reading)
         return
     first_row, has_header = _find_start(grid, reading.levels)
@@ -48,7 +53,7 @@ def read_frame(frame: pd.DataFrame, has_header: bool, reading: Reading) -> None:
     elif reading.form == "paths":
         raise InputError(f"No column holds paths such as A > B > C. {cells.describe_columns(frame)}")
     elif may_be_edges and (edges := find_edge_columns(frame, reading)):
-        read_edges(frame, edges, reading)
+        read_edges(drop_synonyms(frame, [edges.name or edges.child], reading), edges, reading)
     else:
         read_columns(frame, chosen or choose_levels(frame, has_header, reading), has_header, reading)
 
@@ -59,8 +64,10 @@ def _find_path_column(frame: pd.DataFrame, reading: Reading) -> tuple[str, str] 
     texts = [heading for heading in texts or frame if not cells.holds_numbers(frame[heading])]
     found = {}
     for heading in texts:
-        names = [name for name in cells.sample_names(frame[heading]) if "</" not in name]  # HTML is no path.
         is_expected = reading.form == "paths" or len(texts) == 1 or headings.says(heading, headings.PATHS)
+        names = [
+            name for name in cells.sample_names(frame[heading]) if is_expected or not _NO_PATH.search(name)
+        ]
         is_forced = reading.form == "paths" or (is_expected and " > " in "".join(names))
         separator = paths.find_separator(names, is_forced)
         if separator and not cells.holds_files(frame[heading]):
@@ -81,17 +88,19 @@ def _find_start(grid: Grid, levels: Levels | None) -> tuple[int, bool]:
     if not all(name.removeprefix("column").isdecimal() for name in wanted):
         headers = (number for number, row in top.items() if wanted <= set(map(fold_name, row)))
         return next(headers, start), True
-    # Classes come again in other rows, and headings do not. A header that is repeated whole counts once.
-    counts = Counter(chain.from_iterable(map(set, set(map(tuple, grid.rows.values())))))
-    recurring = [number for number, row in top.items() if any(cell and counts[cell] > 1 for cell in row)]
     # The header may lie one row down, under group headings, or after a gap, under export details.
     familiar = {number: sum(map(headings.is_heading, row)) for number, row in top.items()}
     best = max(
         (number for number in top if number <= start + 1 or number - 1 not in top), key=familiar.__getitem__
     )
     is_familiar = familiar[best] > 3 or 2 * familiar[best] > max(2, sum(map(bool, top[best])))
-    if is_familiar and not _repeats_below(grid, best) and (best == start or start not in recurring):
+    if is_familiar and not _repeats_below(grid, best) and (best == start or not _repeats_below(grid, start)):
         return best, True
+    # Classes come again in other rows, and headings do not. A header that is repeated whole counts once.
+    folded_rows = {tuple(map(str.casefold, row)) for row in grid.rows.values()}
+    counts = Counter(chain.from_iterable(map(set, folded_rows)))
+    del counts[""]
+    recurring = [number for number, row in top.items() if any(counts[cell.casefold()] > 1 for cell in row)]
     if start not in recurring and _is_header(grid, start, numbered=bool(wanted)):
         return start, True
     # Short rows at the top are classes, unless a gap sets them apart as a title.
@@ -123,7 +132,8 @@ def _is_header(grid: Grid, start: int, numbered: bool) -> bool:
     headed = {f"column {place}": cell for place, cell in enumerate(grid.rows[start], start=1) if cell}
     if any(map(headings.is_heading, texts)) or any(below.filter(list(headed)).apply(cells.holds_numbers)):
         return True
-    if numbered or not below.iloc[0, 0]:  # The second row of an outline leaves its parent blank.
+    # The second row of an outline leaves its parent blank, and no header is `Belts, Belts`.
+    if numbered or not below.iloc[0, 0] or len(set(texts)) < len(texts):
         return False
     ordered = Nesting(below).sort(
         [heading for heading in below if not cells.holds_numbers(below[heading])][:MAX_DEPTH]
