@@ -58,7 +58,7 @@ def _read_low_bytes(image: Any) -> np.ndarray | None:
 
     They are what Pillow's decoder gives when it is told the opposite byte order.
     """
-    if image.format not in ("PNG", "TIFF"):
+    if image.format not in ("PNG", "TIFF") or not image.tile:
         return None
     options = image.tile[0].args
     layout = _DEEP_COLOUR.fullmatch(options if image.format == "PNG" else options[0])

@@ -28,17 +28,16 @@ def identify_file(path: PathLike) -> int:
 
 def sketch_images(images: np.ndarray) -> np.ndarray:
     """Returns what saving again hardly changes in each image: a 4×4 grid of grey, and the mean colour."""
-    count, height, width, channels = images.shape
-    bands = _average_cells(height) @ images.reshape(count, height, width * channels)
-    cells = _average_cells(width) @ bands.reshape(count, _CELLS, width, channels)
-    colours = np.broadcast_to(cells.reshape(count, _CELLS**2, channels), (count, _CELLS**2, 3))
-    return np.hstack([colours @ GREY, colours.mean(axis=1)])
+    cells = _average_bands(_average_bands(images, axis=1), axis=2)
+    colours = np.broadcast_to(cells, (*cells.shape[:3], 3)).reshape(len(images), _CELLS**2, 3)
+    return np.hstack([(colours * GREY).sum(axis=2), colours.mean(axis=1)])
 
 
-def _average_cells(length: int) -> np.ndarray:
-    """Returns the matrix that averages a line of pixels into equal cells."""
-    shares = np.eye(_CELLS, dtype=np.float32).repeat(length, axis=1)
-    return shares.reshape(_CELLS, length, _CELLS).sum(axis=2) / length
+def _average_bands(images: np.ndarray, axis: int) -> np.ndarray:
+    if images.shape[axis] < _CELLS:
+        images = images.repeat(_CELLS, axis)
+    bands = np.array_split(images, _CELLS, axis)
+    return np.stack([band.mean(axis, np.float32) for band in bands], axis)
 
 
 def find_near_copies(sketches: np.ndarray, digests: np.ndarray, side: int) -> np.ndarray:

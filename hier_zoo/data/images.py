@@ -40,8 +40,10 @@ SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume
 # JPEGs are decoded at 1/2, 1/4 or 1/8 scale while that leaves this many times the target size.
 _DRAFT_MARGIN = 4
 _FILES_PER_TASK = 16
+_SMALL_FILE_BYTES = 1 << 16
 _LIFTING_LIMIT = threading.Lock()
 _MOST_THREADS = 8
+_METADATA = ("exif", "Raw profile type exif", "xmp", "XML:com.adobe.xmp")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -148,11 +150,7 @@ def _open_image(file: PathLike | bytes) -> Iterator[Image.Image]:
     try:
         if suffix in RAW_SUFFIXES:  # Many would open as a TIFF, and give their thumbnail.
             raise ValueError(convert)
-        if not isinstance(file, bytes) and not os.path.isfile(file):  # noqa: PTH113
-            hint = ", and addresses are not downloaded" if "://" in os.fspath(file) else ""
-            raise ValueError(f"there is no such file{hint}")
-        stream = io.BytesIO(file) if isinstance(file, bytes) else open(file, "rb")  # noqa: PTH123, SIM115
-        with stream, _read_header(stream) as image:
+        with _open_stream(file) as stream, _read_header(stream) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise ValueError(too_large)
             yield image
@@ -164,6 +162,15 @@ def _open_image(file: PathLike | bytes) -> Iterator[Image.Image]:
     except Exception as error:  # Decoders raise many kinds of error on damaged files.
         reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
         raise UnreadableImage(file, reason) from error
+
+
+def _open_stream(file: PathLike | bytes) -> IO[bytes]:
+    if isinstance(file, bytes):
+        return io.BytesIO(file)
+    if not os.path.isfile(file):  # noqa: PTH113
+        hint = ", and addresses are not downloaded" if "://" in os.fspath(file) else ""
+        raise ValueError(f"there is no such file{hint}")
+    return open(file, "rb", buffering=_SMALL_FILE_BYTES)  # noqa: PTH123
 
 
 def _read_header(stream: IO[bytes]) -> Image.Image:
@@ -211,13 +218,17 @@ def read_image(file: PathLike | bytes, shape: Sequence[int]) -> np.ndarray:
             image = image.convert("RGB" if channels == 3 else "L")
         # Turning after the resize gives the same picture, and moves far fewer pixels.
         size = (height, width) if orientation > 4 else (width, height)
-        image = image.resize(size, Image.Resampling.BILINEAR, box=draft[1] if draft else None)
+        if size != image.size:
+            image = image.resize(size, Image.Resampling.BILINEAR, box=draft[1] if draft else None)
         if orientation in _UPRIGHT:
             image = image.transpose(_UPRIGHT[orientation])
-        return np.array(image if channels == 1 else image.convert("RGB")).reshape(height, width, channels)
+        pixels = np.asarray(image).reshape(height, width, -1)
+        return pixels.repeat(channels, axis=2) if image.mode == "L" else pixels.copy()
 
 
 def _read_orientation(image: Image.Image) -> int:
+    if image.format in ("JPEG", "PNG") and image.info.keys().isdisjoint(_METADATA):
+        return 1  # Asking Pillow takes a tenth of the time that a small file needs.
     try:
         orientation = image.getexif().get(ExifTags.Base.Orientation)
     except (SyntaxError, ValueError, struct.error):  # Damaged metadata does not spoil the picture.
