@@ -1,22 +1,22 @@
 """The columns of a table that say where each photo is, and in which split."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from hier_zoo.data.columns import holds_mostly, undecided_column
 from hier_zoo.data.images import IMAGE_SUFFIXES, suffix_of
 from hier_zoo.data.listing import TRAIN, warn
 from hier_zoo.data.locating import Locator, is_address, read_path
 from hier_zoo.data.split_columns import read_folder_splits, read_splits
-from hier_zoo.errors import InputError, option
+from hier_zoo.errors import InputError, listed, option
 from hier_zoo.files import PathLike
 from hier_zoo.taxonomy.names import fold_name
 
 _IMAGE_HEADING = re.compile(r"(image|img|photo|picture|file)(s|id|name|file|path)?|path|id")
+_CELLS_SAMPLED = 200
 
 
 def read_photo_columns(
@@ -55,19 +55,28 @@ def _names_image(cell: str) -> bool:
 
 
 def _find_image_column(frame: pd.DataFrame, file: Path, locator: Locator) -> str:
-    found = [name for name in frame if holds_mostly(frame[name], _names_image)]
+    found = [name for name in frame if _holds_mostly(frame[name], _names_image)]
     found = found or [name for name in frame if _IMAGE_HEADING.fullmatch(fold_name(name))]
     if len(found) > 1:
         found = [name for name in found if fold_name(name) != "id"]
         # Such as an address beside the path of its download.
-        found = [name for name in found if not holds_mostly(frame[name], is_address)] or found
-        here = [name for name in found if holds_mostly(frame[name], locator.exists)]
+        found = [name for name in found if not _holds_mostly(frame[name], is_address)] or found
+        here = [name for name in found if _holds_mostly(frame[name], locator.exists)]
         found = here or found
-    if len(found) != 1:
-        fix = f"Name the column with {option('image_column')}."
-        if not found:
-            fix += (
-                f" If the file is a taxonomy, load the folder of photos, with this as {option('taxonomy')}."
-            )
-        raise undecided_column(file, "the images' paths", found, frame, fix)
+    fix = f"Name the column with {option('image_column')}."
+    if len(found) > 1:
+        raise InputError(
+            f"{file}: any of {listed(list(map(repr, found)))} could hold the images' paths. {fix}"
+        )
+    if not found:
+        raise InputError(
+            f"{file}: none of {listed(list(map(repr, frame)))} seems to hold the images' paths. {fix} "
+            f"If the file is a taxonomy, load the folder of photos, with this as {option('taxonomy')}."
+        )
     return found[0]
+
+
+def _holds_mostly(column: pd.Series, holds: Callable[[str], bool]) -> bool:
+    cells = column[column != ""].unique()
+    sample = cells[:: max(1, len(cells) // _CELLS_SAMPLED)]
+    return 2 * sum(map(holds, sample)) > len(sample)
