@@ -224,3 +224,10 @@ def test_numbers_are_not_run_together(tmp_path, label):
     sizes = Taxonomy.from_paths([("bolt", "15 mm"), ("bolt", "20 mm")])
     with pytest.raises(InputError, match="is not in the taxonomy"):
         read_labels(tmp_path, f"file,label // p0.jpg,{label}", taxonomy=sizes)
+
+
+def test_misspelled_leaves_are_named_where_most_branches_end_early(tmp_path):
+    shop = Taxonomy.from_paths([("TV",), ("GPS",), ("Audio", "Speaker")], ["category", "kind"])
+    text = "file,category,item // p0.jpg,TV, // p1.jpg,GPS, // p2.jpg,Audio,Speakers"
+    with pytest.raises(InputError, match="row 4: 'Speakers' is not in the taxonomy"):
+        read_labels(tmp_path, text, taxonomy=shop)

@@ -79,7 +79,7 @@ def _choose_columns(frame: pd.DataFrame, named: dict[str, int], matcher: Matcher
         found = [node for node in nodes if node]
         if 2 * len(found) > len(nodes):
             depths.setdefault(heading, round(np.mean(list(map(len, found)))))
-            reaches_leaves |= 2 * sum(node in matcher.leaves for node in found) > len(found)
+            reaches_leaves |= _are_finest(found, matcher.leaves)
         elif heading not in named and cells.could_hold_classes(column):
             unmatched.append(heading)
     columns = sorted(depths, key=depths.__getitem__)
@@ -108,6 +108,13 @@ def _choose_columns(frame: pd.DataFrame, named: dict[str, int], matcher: Matcher
             f"Name the column with {option('label_column')}."
         )
     return columns
+
+
+def _are_finest(nodes: list[NamePath], leaves: set[NamePath]) -> bool:
+    """Tells whether a column holds leaves, and not a coarse level at which many branches end."""
+    leaf_depths = [len(node) for node in nodes if node in leaves]
+    inner_depths = [len(node) for node in nodes if node not in leaves]
+    return len(leaf_depths) > len(inner_depths) and max(leaf_depths) > min(inner_depths, default=0)
 
 
 def _choose_among_rivals(depths: dict[str, int], file: Path) -> list[str]:

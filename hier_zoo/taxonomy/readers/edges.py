@@ -43,9 +43,8 @@ def find_edge_columns(
     parent, child = max(pairs, key=lambda pair: (links[pair], headings.says(pair[1], headings.CHILDREN)))
     are_ids = headings.says(child, headings.IDS) or cells.holds_numbers(frame[child])
     rest = [frame[heading] for heading in columns if heading not in (child, parent, *parents)]
-    texts = [
-        column.name for column in rest if cells.could_hold_classes(column) and not cells.holds_numbers(column)
-    ]
+    rest = list(filter(cells.could_hold_classes, rest))
+    texts = [column.name for column in rest if not cells.holds_numbers(column)]
     is_certain = is_forced or (bool(parents) and (are_ids or not texts))
     if not is_certain and (not links[parent, child] or (texts and not are_ids)):
         return None
@@ -85,7 +84,7 @@ def read_edges(frame: pd.DataFrame, columns: EdgeColumns, reading: Reading) -> N
         raise InputError(f"The parent id {min(unlisted)} in {rows} has no row of its own. Add one.")
     _refuse_cycles(parents, names)
     settle_claims([parents], reading)
-    root = tops[0] if len(tops) == 1 < len(parents) else None
+    root = tops[0] if len(tops) == 1 and len(parents) > 1 else None
     if root:
         reading.notes.append(f"The root {names.get(root, root)!r} only joins the tree and is not a level.")
     reading.paths = [tuple(names.get(node, node) for node in path) for path in _trace_paths(parents, root)]

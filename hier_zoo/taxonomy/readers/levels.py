@@ -20,39 +20,24 @@ def choose_levels(frame: pd.DataFrame, has_header: bool, reading: Reading) -> li
     candidates = _find_candidates(frame, nesting, lists_photos)
     check_size(depth=sum(headings.names_level(heading) or not has_header for heading in candidates))
     named = _order_named(frame[candidates], nesting, lists_photos)
-    has_species = any(map(biology.holds_species, named))
-    others = [heading for heading in candidates if not headings.names_level(heading)]
-    if has_species:
-        others = [heading for heading in others if not headings.says(heading, headings.VERNACULAR)]
-    # Without the column that alone tells rows apart, as in `gender, category, type`, classes would merge.
-    telling = []
-    if named and not lists_photos and not has_species and frame[named].duplicated().any():
-        telling = [heading for heading in candidates if not frame[[*named, heading]].duplicated().any()]
-    if len(named) > 1 or has_species or (named and lists_photos):
-        others = [heading for heading in others if not headings.says(heading, headings.TRAITS)]
-    if named and frame.shape[1] > _WIDEST_PLAIN_TABLE:
-        others = [heading for heading in others if headings.says(heading, headings.VERNACULAR)]
-    fitting = [heading for heading in others if _fits(heading, named, nesting)]
-    if len(named) > 1:
-        others = fitting or telling[:1]
-    columns = [heading for heading in candidates if heading in named + others]
+    doubtful = _find_doubtful(frame, candidates, named, nesting, lists_photos)
+    columns = [heading for heading in candidates if heading in named + doubtful][:MAX_DEPTH]
+    if not columns:
+        raise InputError(f"No column seems to hold classes. Name the levels with {option('levels')}.")
     if len(columns) == 1 and not reading.row_per_photo:
         raise InputError(f"It is a plain list. For a single level, use {option('levels', columns)}.")
-    if named and not others:
+    if not doubtful:
         return named
-    ordered = nesting.sort(columns[:MAX_DEPTH], fixed=named)
-    if (
-        ordered in (columns, columns[::-1])
-        and ordered
-        and (not has_header or _is_tree(frame, ordered, named, nesting))
-    ):
+    ordered = nesting.sort(columns, fixed=named)
+    stands_in_order = ordered in (columns, columns[::-1])
+    if stands_in_order and (not has_header or _is_tree(frame, ordered, named, nesting)):
         return ordered
+    has_species = any(map(biology.holds_species, named))
     if has_species and len(named) > 1:
         return named
-    if has_species or (named and lists_photos):
-        ordered = named if len(named) > 1 else nesting.sort(named + fitting)
-    advice = option("levels", ordered or None)
-    if not nesting.is_chain(ordered):
+    example = named if named and (has_species or lists_photos) else ordered
+    advice = option("levels", example)
+    if not nesting.is_chain(example):
         advice += f" with {option('on_conflict', 'separate')}"
     raise InputError(
         f"It is not clear which columns are the levels. {cells.describe_columns(frame)}\n"
@@ -84,12 +69,31 @@ def _order_named(frame: pd.DataFrame, nesting: Nesting, lists_photos: bool) -> l
     numbered = [by_number[number] for number in sorted(key for key in by_number if key is not None)]
     ranked = biology.order_ranks(frame[named], nesting, lists_photos)
     stated = max(numbered, ranked, key=len)
-    worded = [
-        heading for heading in named if heading not in stated and not biology.repeats_rank(heading, stated)
-    ]
+    worded = [heading for heading in named if not biology.repeats_rank(heading, stated)]
     if len(stated) > 1:
         worded = [heading for heading in worded if _fits(heading, stated, nesting)]
     return nesting.sort([heading for heading in named if heading in stated + worded], fixed=stated)
+
+
+def _find_doubtful(
+    frame: pd.DataFrame, candidates: list[str], named: list[str], nesting: Nesting, lists_photos: bool
+) -> list[str]:
+    """Finds the columns that may be levels although their headings do not say so."""
+    has_species = any(map(biology.holds_species, named))
+    others = [heading for heading in candidates if not headings.names_level(heading)]
+    if named and frame.shape[1] > _WIDEST_PLAIN_TABLE:
+        others = [heading for heading in others if headings.says(heading, headings.VERNACULAR)]
+    if has_species:
+        others = [heading for heading in others if not headings.says(heading, headings.VERNACULAR)]
+    if len(named) > 1 or has_species or (named and lists_photos):
+        others = [heading for heading in others if not headings.says(heading, headings.TRAITS)]
+    if len(named) < 2:
+        return others
+    fitting = [heading for heading in others if _fits(heading, named, nesting)]
+    if fitting or lists_photos or has_species or not frame[named].duplicated().any():
+        return fitting
+    # Without a column that tells the rows apart, as in `gender, category, type`, classes would merge.
+    return [heading for heading in candidates if not frame[[*named, heading]].duplicated().any()][:1]
 
 
 def _fits(heading: str, named: list[str], nesting: Nesting) -> bool:

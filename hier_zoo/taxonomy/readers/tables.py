@@ -65,9 +65,9 @@ def _find_path_column(frame: pd.DataFrame, reading: Reading) -> tuple[str, str] 
     found = {}
     for heading in texts:
         is_expected = reading.form == "paths" or len(texts) == 1 or headings.says(heading, headings.PATHS)
-        names = [
-            name for name in cells.sample_names(frame[heading]) if is_expected or not _NO_PATH.search(name)
-        ]
+        names = cells.sample_names(frame[heading])
+        if not is_expected:
+            names = [name for name in names if not _NO_PATH.search(name)]
         is_forced = reading.form == "paths" or (is_expected and " > " in "".join(names))
         separator = paths.find_separator(names, is_forced)
         if separator and not cells.holds_files(frame[heading]):
@@ -90,9 +90,8 @@ def _find_start(grid: Grid, levels: Levels | None) -> tuple[int, bool]:
         return next(headers, start), True
     # The header may lie one row down, under group headings, or after a gap, under export details.
     familiar = {number: sum(map(headings.is_heading, row)) for number, row in top.items()}
-    best = max(
-        (number for number in top if number <= start + 1 or number - 1 not in top), key=familiar.__getitem__
-    )
+    possible = [number for number in top if number <= start + 1 or number - 1 not in top]
+    best = max(possible, key=familiar.__getitem__)
     is_familiar = familiar[best] > 3 or 2 * familiar[best] > max(2, sum(map(bool, top[best])))
     if is_familiar and not _repeats_below(grid, best) and (best == start or not _repeats_below(grid, start)):
         return best, True
@@ -135,9 +134,8 @@ def _is_header(grid: Grid, start: int, numbered: bool) -> bool:
     # The second row of an outline leaves its parent blank, and no header is `Belts, Belts`.
     if numbered or not below.iloc[0, 0] or len(set(texts)) < len(texts):
         return False
-    ordered = Nesting(below).sort(
-        [heading for heading in below if not cells.holds_numbers(below[heading])][:MAX_DEPTH]
-    )
+    worded = [heading for heading in below if not cells.holds_numbers(below[heading])]
+    ordered = Nesting(below).sort(worded[:MAX_DEPTH])
     places = [int(heading.removeprefix("column ")) for heading in ordered]
     names = [headed[heading] for heading in ordered if heading in headed]
     raise InputError(
