@@ -186,7 +186,7 @@ def test_blanks_repeat_the_photo_above_only_on_request(tmp_path):
         ("file,label,site // p0.jpg,0,x // p1.jpg,1,x // p2.jpg,1,y // p3.jpg,0,y", ["0", "1", "1", "0"]),
         ("file,label,label_name // p0.jpg,0,cat // p1.jpg,1,dog", ["cat", "dog"]),
         (
-            "file,group,kind,product // p0.jpg,a,x,P // p1.jpg,a,x,P // p2.jpg,a,x,Q // p3.jpg,a,x,Q",
+            "file,group,kind,title // p0.jpg,a,x,P // p1.jpg,a,x,P // p2.jpg,a,x,Q // p3.jpg,a,x,Q",
             ["a > x"] * 4,
         ),
     ],
@@ -231,3 +231,4 @@ def test_misspelled_leaves_are_named_where_most_branches_end_early(tmp_path):
     text = "file,category,item // p0.jpg,TV, // p1.jpg,GPS, // p2.jpg,Audio,Speakers"
     with pytest.raises(InputError, match="row 4: 'Speakers' is not in the taxonomy"):
         read_labels(tmp_path, text, taxonomy=shop)
+    assert read_labels(tmp_path, text.removesuffix("s"), taxonomy=shop) == ["TV", "GPS", "Audio > Speaker"]

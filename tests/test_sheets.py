@@ -158,6 +158,7 @@ def test_a_failed_write_keeps_the_old_file(tmp_path, suffix):
         *(("cp1252", [name]) for name in ("Crème brûlée", "Jalapeño", "Crème", "Café", "Müsli", "Açaí")),
         ("cp1250", ["Żubr", "Jeleń szlachetny", "Łoś"]),
         ("cp1251", ["Лисица", "Волк", "Медведь"]),
+        ("cp874", ["สุนัขจิ้งจอก", "หมาป่า", "กวางป่า"]),
         ("cp932", ["きつね", "たぬき", "ニホンザル"]),
     ],
 )

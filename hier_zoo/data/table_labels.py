@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 import pandas as pd
@@ -71,37 +72,35 @@ def _choose_columns(frame: pd.DataFrame, named: dict[str, int], matcher: Matcher
     """Returns the label columns, coarsest first. One whose names do not match is kept, to be refused."""
     if frame.shape[1] == 1 or matcher.taxonomy.depth in named.values():
         return sorted(named, key=named.__getitem__) or list(frame)
+    finest = matcher.taxonomy.depth
     depths = dict(named)
     unmatched = []
     reaches_leaves = False
     for heading, column in frame.items():
         nodes = [_find_node(text, matcher) for text in cells.sample_names(column)]
         found = [node for node in nodes if node]
-        if 2 * len(found) > len(nodes):
-            depths.setdefault(heading, round(np.mean(list(map(len, found)))))
-            reaches_leaves |= _are_finest(found, matcher.leaves)
-        elif heading not in named and cells.could_hold_classes(column):
-            unmatched.append(heading)
-    columns = sorted(depths, key=depths.__getitem__)
-    if len(set(depths.values())) < len(depths):
-        columns = _choose_among_rivals(depths, file)
+        if 2 * len(found) <= len(nodes):
+            if heading not in named and cells.could_hold_classes(column):
+                unmatched.append(heading)
+        elif _are_finest(found, matcher.leaves):
+            depths.setdefault(heading, finest)
+            reaches_leaves = True
+        else:
+            depths.setdefault(heading, min(median_low(map(len, found)), finest - 1))
+    columns = _choose_among_rivals(depths, file)
     obvious = [heading for heading in unmatched if fold_name(heading) in _LABEL_HEADINGS]
     worded = [heading for heading in unmatched if not cells.holds_numbers(frame[heading])]
-    if reaches_leaves:
-        # A column such as `prediction` must not stand in for a `label` that is spelled otherwise.
-        is_vouched = headings.names_level(columns[-1]) or headings.says(
-            columns[-1], headings.NAMES, headings.PATHS
-        )
-        suspects = [] if is_vouched else [heading for heading in obvious if heading in worded]
-    else:
+    if not reaches_leaves:
         # The leaves may be there under other spellings, such as `cats` for `cat`.
         suspects = [heading for heading in worded if not headings.says(heading, headings.TRAITS)] or obvious
+    elif headings.names_level(columns[-1]) or headings.says(columns[-1], headings.NAMES, headings.PATHS):
+        suspects = []
+    else:
+        # A column such as `prediction` must not stand in for a `label` that is spelled otherwise.
+        suspects = [heading for heading in obvious if heading in worded]
     if suspects:
-        columns.append(
-            max(
-                suspects, key=lambda heading: (_measure_likeness(frame[heading], matcher), heading in obvious)
-            )
-        )
+        likeness = {heading: _measure_likeness(frame[heading], matcher) for heading in suspects}
+        columns.append(max(suspects, key=lambda heading: (likeness[heading], heading in obvious)))
     if not columns:
         raise InputError(
             f"{file}: none of {listed(list(map(repr, frame)))} seems to hold the taxonomy's classes. "
@@ -118,7 +117,7 @@ def _are_finest(nodes: list[NamePath], leaves: set[NamePath]) -> bool:
 
 
 def _choose_among_rivals(depths: dict[str, int], file: Path) -> list[str]:
-    """Settles between columns of one level by their headings, as between `guess` and `label`."""
+    """Picks one column for each depth by its heading, such as `label` before `guess`."""
     columns = []
     for depth in sorted(set(depths.values())):
         rivals = [heading for heading in depths if depths[heading] == depth]

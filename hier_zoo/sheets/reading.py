@@ -52,8 +52,10 @@ def read_text(path: PathLike) -> str:
     """Reads a text file in any encoding that a browser knows."""
     content = _read_bytes(Path(path))
     advice = "Save it as CSV (UTF-8) or as .xlsx."
+    # The detector gives Thai its Python name, and every other encoding its web name.
+    encoding = chardetng_py.detect(content, allow_utf8=True).replace("cp874", "windows-874")
     try:
-        text, _ = webencodings.decode(content, chardetng_py.detect(content, allow_utf8=True), errors="strict")
+        text, _ = webencodings.decode(content, encoding, errors="strict")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not plain text in a known encoding. {advice}") from error
     if _CONTROL_CODE.search(text[:1000].rstrip(_PADDING)):

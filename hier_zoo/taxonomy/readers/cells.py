@@ -35,11 +35,11 @@ def holds_files(column: pd.Series) -> bool:
 
 
 def holds_captions(column: pd.Series) -> bool:
-    """Tells whether a column of a photo table names products, or gives most photos a text of their own."""
+    """Tells whether a column of a photo table holds titles, or gives most photos a text of their own."""
     heading = str(column.name)
     is_own_text = 2 * (~column.duplicated(keep=False)).sum() > len(column)
     return not headings.names_level(heading) and (
-        is_own_text or headings.says(heading, "product|title|handle")
+        is_own_text or headings.says(heading, "title|handle|caption")
     )
 
 
