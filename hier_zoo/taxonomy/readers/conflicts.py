@@ -130,6 +130,8 @@ def _unify_spellings(
             if len(path) > level:
                 counts[path[level]] += len(rows)
         parents = set(map(fold_spelling, {path[level] for path in rows_by_path if len(path) > level + 1}))
+        if row_per_class and not parents:
+            break
         commonest: dict[str, str] = {}
         for name, _ in counts.most_common():
             key = fold_spelling(name)

@@ -87,37 +87,49 @@ def read_edges(frame: pd.DataFrame, columns: EdgeColumns, reading: Reading) -> N
     root = tops[0] if len(tops) == 1 and len(parents) > 1 else None
     if root:
         reading.notes.append(f"The root {names.get(root, root)!r} only joins the tree and is not a level.")
-    reading.paths = [tuple(names.get(node, node) for node in path) for path in _trace_paths(parents, root)]
-    if columns.name and reading.on_conflict == "error":
-        caution_repeats(reading.paths, reading)
+    reading.paths = _trace_paths(parents, root)
+    if columns.name:
+        reading.paths = [tuple(names.get(node, node) for node in path) for path in reading.paths]
+        if reading.on_conflict == "error":
+            caution_repeats(reading.paths, reading)
 
 
 def _collect_nodes(frame: pd.DataFrame, columns: EdgeColumns) -> tuple[Claims, dict[str, str]]:
     """Returns the parents of every node, in file order, and the name of every node that has a row."""
     are_ids = columns.name is not None
-    children = [_read_node(text, are_ids) for text in frame[columns.child]]
-    listed_nodes = set(children)
-    spellings = {fold_spelling(child): child for child in children}
+    children = [_read_node(text, are_ids) for text in frame[columns.child].tolist()]
+    uppers = _read_parents(frame[columns.parent].tolist(), children, are_ids)
     titles = map(clean_name, frame[columns.name]) if are_ids else children
     parents: Claims = {}
     names: dict[str, str] = {}
-    for row, text, child, name in zip(frame.index, frame[columns.parent], children, titles, strict=True):
-        parent = _read_node(text, are_ids)
-        if parent not in listed_nodes:
-            is_top = parent.casefold() in _NO_PARENT or (are_ids and parent == "0")
-            parent = "" if is_top else spellings.setdefault(fold_spelling(parent), parent)
+    for row, parent, child, name in zip(frame.index.tolist(), uppers, children, titles, strict=True):
         if bool(child) != bool(name):
             raise InputError(f"Row {row} needs both {columns.child!r} and {columns.name!r}.")
         if names.setdefault(child, name) != name:
             raise InputError(f"The id {child} names both {names[child]!r} and, in row {row}, {name!r}.")
-        for node in filter(None, (parent, child)):
-            parents.setdefault(node, {})
-        if parent and child:
-            parents[child].setdefault(parent, []).append(row)
+        if parent and parent not in parents:
+            parents[parent] = {}
+        if child:
+            above = parents.setdefault(child, {})
+            if parent:
+                above.setdefault(parent, []).append(row)
     for node, above in parents.items():
-        if list(above) == [node]:  # Databases mark a top node as its own parent.
+        if node in above and len(above) == 1:  # Databases mark a top node as its own parent.
             above.clear()
     return parents, names
+
+
+def _read_parents(texts: list[str], children: list[str], are_ids: bool) -> list[str]:
+    """Returns each row's parent, spelled as in its own row, or "" for none."""
+    nodes = {text: _read_node(text, are_ids) for text in dict.fromkeys(texts)}
+    unlisted = set(nodes.values()).difference(children)
+    # A lone parent without a row is the root, and no misspelling.
+    spellings = {fold_spelling(child): child for child in children} if len(unlisted) > 1 else {}
+    for text, node in nodes.items():
+        if node in unlisted:
+            is_top = node.casefold() in _NO_PARENT or (are_ids and node == "0")
+            nodes[text] = "" if is_top else spellings.setdefault(fold_spelling(node), node)
+    return [nodes[text] for text in texts]
 
 
 def _refuse_cycles(parents: Claims, names: dict[str, str]) -> None:
