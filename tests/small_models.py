@@ -10,6 +10,7 @@ import numpy as np
 
 import hier_zoo
 from hier_zoo import Taxonomy
+from hier_zoo.layers import CapsuleRouting
 from hier_zoo.models.registry import entry
 
 SHAPE = (16, 16, 3)
@@ -52,6 +53,21 @@ def small_model(name, taxonomy=RAGGED, **options):
     return hier_zoo.build(name, taxonomy, **{"input_shape": SHAPE, **small_options(name), **options})
 
 
+def responsive_model(name, taxonomy=RAGGED, **options):
+    """A small model whose scores depend on the image, and on every layer, after one training step.
+
+    A fresh model's hardly do: its batch norms have no statistics, some weights are zero, each routing
+    layer shrinks its capsules, and HT-CapsNet's layer norm gives them all one length.
+    """
+    model = small_model(name, taxonomy, momentum=0.0, **options)
+    generator = np.random.default_rng(0)
+    for layer in model.layers:
+        deviation = 0.7 if isinstance(layer, CapsuleRouting) else 0.1
+        for weight in layer.trainable_weights:
+            weight.assign(weight.numpy() + generator.normal(0, deviation, weight.shape))
+    return model
+
+
 def examples(taxonomy=RAGGED, count=12, shape=SHAPE, seed=0):
     """Images and leaf ids; each leaf is a noisy pattern of its own."""
     generator = np.random.default_rng(seed)
@@ -76,18 +92,41 @@ def step_gradients(model, images, labels):
     return gradients
 
 
+def settle_batch_norms(model, images, labels):
+    """Gives a compiled `responsive_model` the statistics of one batch, by a step that learns nothing."""
+    rate = model.optimizer.learning_rate.numpy()
+    model.optimizer.learning_rate.assign(0.0)
+    model.train_on_batch(images, labels)
+    model.optimizer.learning_rate.assign(rate)
+
+
+def assert_images_differ(scores, tolerance):
+    """At every level, by so much that a comparison within `tolerance` would notice another image's scores."""
+    for level, table in scores.items():
+        spread = np.ptp(np.array(table), axis=0).max()
+        assert spread > 20 * tolerance, f"The images' scores at {level!r} differ by only {spread:.1e}."
+
+
 def assert_scores_close(first, second, tolerance=1e-5):
+    """Both hold `(images, classes)` scores by level."""
+    assert_images_differ(second, tolerance)
     assert list(first) == list(second)
     for level in first:
-        np.testing.assert_allclose(first[level], second[level], atol=tolerance, rtol=tolerance)
+        np.testing.assert_allclose(first[level], second[level], atol=tolerance, rtol=0)
 
 
-def assert_batch_independent(model, images, tolerance=1e-5):
+def assert_batch_independent(model, images, tolerance=1e-4):
+    """Each image scores the same among the others, among their negatives, and alone."""
     together = model.predict_on_batch(images)
-    others = np.concatenate([255 - images[:-1], images[-1:]])
-    for batch in (others, images[-1:]):
-        last = {level: scores[-1] for level, scores in model.predict_on_batch(batch).items()}
-        assert_scores_close(last, {level: scores[-1] for level, scores in together.items()}, tolerance)
+    among_negatives, alone = [], []
+    for position, image in enumerate(images):
+        negatives = 255 - images
+        negatives[position] = image
+        among_negatives.append({k: v[position] for k, v in model.predict_on_batch(negatives).items()})
+        alone.append({k: v[0] for k, v in model.predict_on_batch(image[None]).items()})
+    for rows in (among_negatives, alone):
+        stacked = {level: np.stack([row[level] for row in rows]) for level in together}
+        assert_scores_close(stacked, together, tolerance)
 
 
 def run_python(code, *arguments, **options):
@@ -100,6 +139,7 @@ def run_python(code, *arguments, **options):
 
 def assert_served_as_predicted(served, model, images, **decoding):
     """`served` holds a SavedModel's outputs for `images`, with names as text."""
+    assert_images_differ({level: served[f"{level}_probabilities"] for level in model.taxonomy.classes}, 1e-4)
     answers = hier_zoo.predict(model, images, **decoding)
     for level, classes in model.taxonomy.classes.items():
         assert list(served[f"{level}_name"]) == list(answers[level])

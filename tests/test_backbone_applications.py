@@ -3,6 +3,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+from small_models import assert_scores_close
 
 from hier_zoo.backbones import BACKBONES, Trunk, applications, rebuilding
 from hier_zoo.backbones.catalog import IMAGENET
@@ -35,6 +36,11 @@ def build(name, size=(32, 32), **options):
 def scaled(pixels, scaling):
     ordered = pixels[..., ::-1] if scaling.reverse_channels else pixels
     return ((ordered - scaling.mean) / scaling.std).astype("float32")
+
+
+def assert_maps_close(first, second):
+    """The tolerance follows their size, because an untrained backbone's deep maps can be tiny."""
+    assert_scores_close({"map": first}, {"map": second}, 1e-5 * np.abs(second).max())
 
 
 def last_map(built):
@@ -91,7 +97,7 @@ def test_every_family_runs_and_reloads(name, tmp_path):
     reloaded = keras.saving.load_model(tmp_path / "backbone.keras")
     for symbolic, before, after in zip(backbone.outputs, backbone(images), reloaded(images), strict=True):
         assert tuple(before.shape[1:]) == symbolic.shape[1:]
-        np.testing.assert_allclose(after, before, rtol=1e-5)
+        assert_maps_close(after, before)
 
 
 @pytest.mark.parametrize("name", ["vgg16", pytest.param("mobilenet_v3_small", marks=pytest.mark.slow)])
@@ -104,7 +110,7 @@ def test_faster_layers_leave_the_backbone_as_it_was(name):
     }
     assert any(type(layer) in rebuilding.FASTER.values() for layer in faster.layers)
     for ours, theirs in zip(faster(PIXELS), stock(PIXELS), strict=True):
-        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+        assert_maps_close(ours, theirs)
 
 
 def test_local_weights_give_the_saved_backbone(tmp_path):
@@ -112,7 +118,7 @@ def test_local_weights_give_the_saved_backbone(tmp_path):
     saved.save_weights(tmp_path / "vgg.weights.h5")
     built = build("vgg16", weights=tmp_path / "vgg.weights.h5")
     expected = saved(keras.applications.vgg16.preprocess_input(PIXELS.copy()))
-    np.testing.assert_allclose(last_map(built), expected, atol=1e-4)
+    assert_scores_close({"map": last_map(built)}, {"map": expected}, 1e-4)
     with pytest.raises(InputError, match=r"(?s)vgg\.weights\.h5.*VGG19\(include_top=False\)"):
         build("vgg19", weights=tmp_path / "vgg.weights.h5")
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from scipy.special import erf, softmax
+from small_models import assert_images_differ
 
 from hier_zoo.backbones import BACKBONES, Trunk, hub
 from hier_zoo.errors import InputError
@@ -84,6 +85,19 @@ def test_dinov2_equals_a_numpy_transformer(tiny):
     np.testing.assert_allclose(outputs[-2], tokens[1:].reshape(3, 3, -1), atol=1e-3)
     summary = np.concatenate([tokens[0], tokens[1:].mean(0)])
     np.testing.assert_allclose(outputs[built.summary_index][0, 0], summary, atol=1e-3)
+
+
+def test_dinov2_never_asks_for_flash_attention(tiny, tmp_path):
+    """Keras lets the backend choose it whenever a layer does not return its scores."""
+    backbone = build("dinov2_small", (28, 28), weights=tiny).model
+    backbone.save(tmp_path / "backbone.keras")
+    copies = [
+        keras.saving.load_model(tmp_path / "backbone.keras"),
+        keras.Model.from_config(backbone.get_config()),
+    ]
+    for model in (backbone, *copies):
+        attentions = [layer for layer in model.layers if isinstance(layer, keras.layers.MultiHeadAttention)]
+        assert [layer.output[1].shape for layer in attentions] == [(None, 2, 5, 5)] * 2
 
 
 def test_dinov2_rounds_each_side_to_whole_patches(tiny):
@@ -173,11 +187,13 @@ np.save("reloaded.npy", keras.saving.load_model("backbone.keras")(np.load("image
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, record in BACKBONES.items() if record.repository])
 def test_published_backbone_reloads_alone_exports_and_trains_in_bfloat16(name, tmp_path):
-    pytest.importorskip("keras_hub", exc_type=ImportError)
+    if BACKBONES[name].repository.layout == "timm":
+        pytest.importorskip("keras_hub", exc_type=ImportError)
     tf = pytest.importorskip("tensorflow")
     x = images(56, 70)
     backbone = build(name, (56, 70), weights="imagenet").model
     expected = np.array(backbone(x)[-1])
+    assert_images_differ({name: expected}, 1e-3)
 
     backbone.save(tmp_path / "backbone.keras")
     np.save(tmp_path / "images.npy", x)

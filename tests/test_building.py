@@ -6,7 +6,16 @@ import re
 import keras
 import numpy as np
 import pytest
-from small_models import RAGGED, SHAPE, binary_tree, small_data, small_model
+from small_models import (
+    RAGGED,
+    SHAPE,
+    assert_images_differ,
+    assert_scores_close,
+    binary_tree,
+    examples,
+    small_data,
+    small_model,
+)
 
 import hier_zoo
 from hier_zoo import InputError, Taxonomy
@@ -77,6 +86,15 @@ def test_every_model_takes_a_users_backbone(name):
     assert model(np.ones((2, *SHAPE)))["a/species"].shape == (2, RAGGED.slot_counts[2])
 
 
+@pytest.mark.slow
+def test_a_depthwise_backbone_trains_eagerly():
+    model = small_model("b_cnn", backbone="mobilenet", dtype="float32")
+    images, leaves = examples(count=4)
+    assert_images_differ(model(images, training=True), 1e-4)
+    model.compile("sgd", run_eagerly=True)
+    assert np.isfinite(model.train_on_batch(images, leaves, return_dict=True)["loss"])
+
+
 @pytest.mark.both_backends
 def test_frozen_features_are_computed_once_and_give_the_whole_models_scores(tmp_path, monkeypatch):
     monkeypatch.setenv("HIER_ZOO_CACHE", str(tmp_path))
@@ -86,7 +104,7 @@ def test_frozen_features_are_computed_once_and_give_the_whole_models_scores(tmp_
         run = hier_zoo.train(name, data, backbone=backbone, frozen=True, dtype="float32", verbose=False)
         stamps.append({file: file.stat().st_mtime_ns for file in (tmp_path / "features").iterdir()})
         whole = run.model.predict(data.test.images, verbose=0)
-        np.testing.assert_allclose(run.held_out.scores["a/species"], whole["a/species"], atol=1e-4)
+        assert_scores_close(run.held_out.scores, whole, 1e-4)
         assert run.metrics["exact_match"] > 0.9
     assert len(stamps[0]) == 3 and stamps[0] == stamps[1]
     assert all(np.array_equal(a, b) for a, b in zip(before, backbone.get_weights(), strict=True))

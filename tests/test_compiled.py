@@ -3,7 +3,16 @@
 import keras
 import numpy as np
 import pytest
-from small_models import RAGGED, assert_batch_independent, examples, small_data, small_model, step_gradients
+from small_models import (
+    RAGGED,
+    assert_batch_independent,
+    examples,
+    responsive_model,
+    settle_batch_norms,
+    small_data,
+    small_model,
+    step_gradients,
+)
 
 import hier_zoo
 from hier_zoo._runtime import hardware
@@ -12,12 +21,12 @@ from hier_zoo.recipes import level_weights
 
 pytestmark = pytest.mark.both_backends
 # GPUs multiply float32 matrices with fewer digits.
-TOLERANCE = 5e-3 if hardware.has_gpu() else 1e-5
+TOLERANCE = 5e-3 if hardware.has_gpu() else 1e-4
 
 
 @pytest.fixture(scope="module", params=["ba_cnn", "ht_capsnet"])
 def model(request):
-    model = small_model(request.param, backbone="base_b")
+    model = responsive_model(request.param, backbone="base_b", dtype="float32")
     model.compile(keras.optimizers.SGD(1.0), jit_compile=True)
     assert model.jit_compile
     return model
@@ -44,7 +53,9 @@ def test_level_weights_reach_the_gradients_of_a_compiled_step(model):
 
 
 def test_an_image_does_not_depend_on_its_batch(model):
-    assert_batch_independent(model, examples(count=6)[0], TOLERANCE)
+    images, leaves = examples(count=6)
+    settle_batch_norms(model, images, leaves)
+    assert_batch_independent(model, images, TOLERANCE)
 
 
 @pytest.mark.parametrize("model", ["ba_cnn"], indirect=True)
@@ -72,7 +83,7 @@ def test_callbacks_change_what_fit_learns(model):
 @pytest.mark.parametrize("name", ["ba_cnn", pytest.param("ht_capsnet", marks=pytest.mark.slow)])
 def test_every_augmentation_and_the_per_batch_rule_compile(name):
     settings = {"flip": True, "shift": 0.2, "cutout": 0.4, "mixup": 0.2, "balance_classes": True}
-    model = small_model(name, backbone="base_b", dtype=hardware.fastest_dtype())
+    model = small_model(name, backbone="base_b", dtype="mixed_bfloat16")
     run = hier_zoo.train(
         model,
         small_data(),

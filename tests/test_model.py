@@ -4,7 +4,16 @@ import keras
 import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
-from small_models import RAGGED, assert_scores_close, binary_tree, examples, run_python, small_model
+from small_models import (
+    RAGGED,
+    assert_images_differ,
+    assert_scores_close,
+    binary_tree,
+    examples,
+    responsive_model,
+    run_python,
+    small_model,
+)
 
 import hier_zoo
 from hier_zoo import InputError, Taxonomy
@@ -13,11 +22,18 @@ from hier_zoo.losses import MarginLoss
 
 pytestmark = pytest.mark.both_backends
 IMAGES, LEAVES = examples()
+# Saved files name these, so none may ever go or be renamed.
+RELEASED_CLASSES = [
+    *("Adam", "AncestorScores", "AttentionFusion", "BatchNormalization", "CapsuleLengths", "CapsuleRouting"),
+    *("ConditionalPrior", "ConsistencyPenalty", "Conv3x3", "CrossEntropy", "DepthwiseConv2D"),
+    *("HierarchicalModel", "JoinParents", "MarginLoss", "NonNegativeUnitRows", "Objective", "Pixels"),
+    *("PrimaryCapsules", "Reconstruction", "Squash", "TaxonomyRouting", "TeacherForcing"),
+]
 
 
 @pytest.fixture(scope="module")
 def model():
-    model = small_model("ba_cnn", backbone="base_b")
+    model = responsive_model("ba_cnn", backbone="base_b", dtype="float32")
     model.compile("adam", loss_weights=dict(zip(RAGGED.level_names, (0.5, 0.3, 0.2), strict=True)))
     model.fit(IMAGES, LEAVES, epochs=3, verbose=0)
     return model
@@ -46,6 +62,7 @@ def test_every_form_of_label_gives_the_same_loss(model):
     by_level = dict(zip(RAGGED.level_names, ids.T, strict=True))
     soft = {n: np.eye(k)[s] for n, k, s in zip(RAGGED.level_names, RAGGED.slot_counts, slots.T, strict=True)}
     scores = model(IMAGES)
+    assert_images_differ(scores, 1e-4)
     expected = float(model.compute_loss(IMAGES, LEAVES, scores))
     for labels in (ids, LEAVES[:, None], by_level, soft):
         assert float(model.compute_loss(IMAGES, labels, scores)) == pytest.approx(expected)
@@ -73,7 +90,7 @@ def test_fit_checks_arrays_before_training(model, images, labels, message):
 
 
 def test_compile_honours_or_refuses_what_it_is_given(tmp_path):
-    model = small_model("ml_capsnet", backbone="base_b")
+    model = responsive_model("ml_capsnet", backbone="base_b")
     for refused in (
         {"loss": "sparse_categorical_crossentropy"},
         {"loss": keras.losses.CategoricalCrossentropy()},
@@ -85,6 +102,7 @@ def test_compile_honours_or_refuses_what_it_is_given(tmp_path):
             model.compile("adam", **refused)
     model.compile("adam", loss=MarginLoss(present=0.5), loss_weights=[0, 0, 2], metrics=["accuracy"])
     scores, targets = model(IMAGES), np.eye(RAGGED.slot_counts[2])[RAGGED.leaf_slots[LEAVES, 2]]
+    assert_images_differ(scores, 1e-4)
     expected = 2 * float(MarginLoss(present=0.5)(targets, scores["a/species"]))
     model.optimizer.build(model.trainable_variables)
     model.save(tmp_path / "model.keras")
@@ -97,15 +115,17 @@ def test_keras_itself_loads_a_model_in_a_fresh_process_and_trains_on(model, tmp_
     np.savez(tmp_path / "data.npz", images=IMAGES, leaves=LEAVES)
     code = """
 import json, keras, numpy, hier_zoo.models
+registered = {key: kind.__name__ for key, kind in keras.saving.get_custom_objects().items()}
 model, data = keras.saving.load_model("model.keras"), numpy.load("data.npz")
 scores = model.predict(data["images"], verbose=0)
 model.fit(data["images"], data["leaves"], verbose=0)
 steps = int(model.optimizer.iterations.numpy())
-print(json.dumps([{level: table.tolist() for level, table in scores.items()}, steps]))
+print(json.dumps([{level: table.tolist() for level, table in scores.items()}, steps, registered]))
 """
-    scores, steps = run_python(code, cwd=tmp_path)
+    scores, steps, registered = run_python(code, cwd=tmp_path)
     assert_scores_close(scores, model.predict(IMAGES, verbose=0))
     assert steps == 4
+    assert {f"hier_zoo>{name}": name for name in RELEASED_CLASSES}.items() <= registered.items()
 
 
 def test_attention_equals_nine_separate_scorers():
@@ -137,5 +157,6 @@ def test_a_class_with_two_parents_trains_and_either_path_is_consistent():
 
 
 def test_a_flat_model_scores_each_class_by_its_best_leaf():
-    scores = small_model("flat_cnn", binary_tree(2), backbone="base_b")(IMAGES)
+    scores = responsive_model("flat_cnn", binary_tree(2), backbone="base_b")(IMAGES)
+    assert_images_differ(scores, 1e-4)
     np.testing.assert_array_equal(scores["level1"], np.reshape(scores["level2"], (12, 2, 2)).max(axis=2))

@@ -4,7 +4,14 @@ import keras
 import numpy as np
 import pytest
 from scipy.special import log_softmax, softmax
-from small_models import binary_tree, examples, small_model, step_gradients
+from small_models import (
+    assert_images_differ,
+    binary_tree,
+    examples,
+    responsive_model,
+    small_model,
+    step_gradients,
+)
 
 from hier_zoo.models.model import CAPSULES
 
@@ -21,7 +28,7 @@ def margin(lengths, true):
 
 
 def test_condition_cnn_trains_on_the_true_parent_and_infers_from_the_predicted_one():
-    model = small_model("condition_cnn", TREE)
+    model = responsive_model("condition_cnn", TREE)
     matrix = np.random.default_rng(0).random((2, 4))
     model.get_layer("level2_prior").set_weights([matrix])
     model.compile(keras.optimizers.SGD(1.0), loss_weights=[0, 1])
@@ -29,6 +36,7 @@ def test_condition_cnn_trains_on_the_true_parent_and_infers_from_the_predicted_o
         np.asarray(keras.Model(model.input, model.get_layer("level2_logits").output)(IMAGES)),
         model(IMAGES),
     )
+    assert_images_differ(scores, 1e-4)
     for training, parent in ((True, np.eye(2)[PARENTS]), (False, softmax(scores["level1"], axis=1))):
         expected = -log_softmax(own + parent @ matrix, axis=1)[ROWS, LEAVES].mean()
         assert float(model.compute_loss(IMAGES, LEAVES, scores, training=training)) == pytest.approx(
@@ -54,10 +62,11 @@ def test_hd_capsnet_adds_its_consistency_term():
 
 
 def test_capsnet_adds_the_summed_error_of_the_true_capsules_image():
-    model = small_model("capsnet", TREE, input_shape=(28, 28, 1))
+    model = responsive_model("capsnet", TREE, input_shape=(28, 28, 1))
     images = examples(TREE, 8, (28, 28, 1))[0]
     assert list(model(images)) == TREE.level_names
     outputs = model(images, training=True)
+    assert_images_differ({"level2": outputs["level2"]}, 1e-4)
     first, first_bias, second, second_bias = model.objective.get_weights()
     chosen = (np.asarray(outputs[CAPSULES][0]) * np.eye(4)[LEAVES][..., None]).reshape(8, -1)
     decoded = 1 / (1 + np.exp(-np.maximum(0, chosen @ first + first_bias) @ second - second_bias))
@@ -66,7 +75,7 @@ def test_capsnet_adds_the_summed_error_of_the_true_capsules_image():
     assert float(model.compute_loss(images, LEAVES, outputs)) == pytest.approx(expected.mean(), 1e-5)
 
 
-def test_every_h_capsnet_decoder_learns_on_the_fashion_trunk():
+def test_every_h_capsnet_decoder_learns_on_the_fashion_backbone():
     model = small_model("h_capsnet", TREE, input_shape=(28, 28, 1))
     assert model.get_layer("level2_conv3").output.shape[1:3] == (6, 6)
     model.compile(keras.optimizers.SGD(1000.0))

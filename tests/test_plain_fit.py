@@ -34,7 +34,8 @@ def test_our_pipelines_train_as_keras_own_do(options):
     ours, stock = linear_model(), linear_model()
     options = {"epochs": 2, "shuffle": False, "verbose": 0, **options}
     expected = keras.Model.fit(stock, IMAGES, LEAVES, 5, **options).history
-    assert_scores_close(ours.fit(IMAGES, LEAVES, 5, **options).history, expected)
+    history = ours.fit(IMAGES, LEAVES, 5, **options).history
+    assert history == {name: pytest.approx(values, abs=1e-5) for name, values in expected.items()}
     assert ours.evaluate(IMAGES, LEAVES, 4, 0) == pytest.approx(
         keras.Model.evaluate(stock, IMAGES, LEAVES, 4, 0)
     )

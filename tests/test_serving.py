@@ -9,6 +9,7 @@ from PIL import Image
 from small_models import (
     RAGGED,
     SHAPE,
+    assert_scores_close,
     assert_served_as_predicted,
     examples,
     run_python,
@@ -27,7 +28,7 @@ LEVELS = RAGGED.level_names
 
 @pytest.fixture(scope="module")
 def model():
-    built = small_model("ba_cnn", backbone="base_b")
+    built = small_model("ba_cnn", backbone="base_b", dtype="float32")
     return hier_zoo.train(built, small_data(count=48), epochs=12, learning_rate=0.01, verbose=False).model
 
 
@@ -53,8 +54,12 @@ def test_the_saved_model_answers_alike_in_a_process_without_hier_zoo(model, serv
     np.save(tmp_path / "images.npy", IMAGES)
     one, seven = run_python(WITHOUT_HIER_ZOO, served, tmp_path / "images.npy")
     assert set(one) == {f"{level}_{kind}" for level in LEVELS for kind in ("name", "probabilities")}
-    assert_served_as_predicted(one, model, IMAGES[:1])
     assert_served_as_predicted(seven, model, IMAGES)
+    for level in LEVELS:
+        assert one[f"{level}_name"] == seven[f"{level}_name"][:1]
+        np.testing.assert_allclose(
+            one[f"{level}_probabilities"], seven[f"{level}_probabilities"][:1], atol=1e-4
+        )
     assert serve(served, "classes") == RAGGED.classes
 
 
@@ -129,13 +134,13 @@ def test_the_saved_model_prepares_files_as_training_does(shape):
 def test_the_saved_model_takes_files(model, served):
     outputs = serve(served, "from_files", files=FILES)
     expected = serve(served, images=np.stack([read_image(file, SHAPE) for file in FILES]))
-    np.testing.assert_allclose(
-        outputs["top rank_probabilities"], expected["top rank_probabilities"], atol=0.05
-    )
+    keys = [f"{level}_probabilities" for level in LEVELS]
+    assert_scores_close({key: outputs[key] for key in keys}, {key: expected[key] for key in keys}, 0.025)
 
 
 def test_brief_answers_are_those_of_predict(model, served):
     expected = hier_zoo.predict(model, IMAGES)
+    assert expected[LEVELS[-1]].nunique() > 2
     files = [io.BytesIO() for _ in IMAGES]
     for image, file in zip(IMAGES, files, strict=True):
         Image.fromarray(image).save(file, "PNG")
