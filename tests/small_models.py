@@ -61,10 +61,13 @@ def responsive_model(name, taxonomy=RAGGED, **options):
     """
     model = small_model(name, taxonomy, momentum=0.0, **options)
     generator = np.random.default_rng(0)
+    for weight in model.trainable_weights:
+        weight.assign(weight.numpy() + generator.normal(0, 0.1, weight.shape))
     for layer in model.layers:
-        deviation = 0.7 if isinstance(layer, CapsuleRouting) else 0.1
-        for weight in layer.trainable_weights:
-            weight.assign(weight.numpy() + generator.normal(0, deviation, weight.shape))
+        if isinstance(layer, CapsuleRouting):
+            # Sums of votes are then about 1 long, where squashing neither erases nor saturates them.
+            deviation = 0.7 * layer.classes / np.sqrt(layer.kernel.shape[0])
+            layer.kernel.assign(generator.normal(0, deviation, layer.kernel.shape))
     return model
 
 

@@ -1,5 +1,7 @@
 """What every model promises. `make test` runs a part of the grid, `make test-all` the whole."""
 
+from dataclasses import replace
+
 import keras
 import numpy as np
 import pytest
@@ -71,24 +73,23 @@ def test_contract(name, tree, tmp_path):
 
 def check_whole_life(name, folder):
     """The paper's recipe under XLA in bfloat16, then saving and export, with options off their defaults."""
-    model, data = responsive_model(name, dtype="mixed_bfloat16"), small_data(count=6)
+    model, data = responsive_model(name, dtype="mixed_bfloat16"), small_data(count=24)
     before = [weight.numpy().copy() for weight in model.trainable_weights]
-    run = hier_zoo.train(model, data, "paper", epochs=1, batch_size=3, jit_compile=True, verbose=False)
+    run = hier_zoo.train(model, data, "paper", epochs=1, batch_size=12, jit_compile=True, verbose=False)
     assert run.environment["xla"] and np.isfinite(run.history["loss"]).all()
     moved = [(was != now.numpy()).any() for was, now in zip(before, model.trainable_weights, strict=True)]
     assert np.mean(moved) > 0.5
     images = data.test.images
     scores = raw_scores(model, images)
     assert all(table.dtype == np.float32 for table in scores.values())
-    print(
-        "HELD",
-        name,
-        [
-            (float(np.abs(run.held_out.scores[l] - t).max()), float(np.ptp(t, axis=0).max()))
-            for l, t in scores.items()
-        ],
-    )
+    for level, table in scores.items():
+        # XLA rounds bfloat16 at other points, so single scores may be far off.
+        error = np.abs(run.held_out.scores[level] - table).mean()
+        between_images = np.abs(np.roll(table, 1, axis=0) - table).mean()
+        assert error < between_images / 3
 
+    # Fitted to so poor a model, the calibration would give every image the same probabilities.
+    model.calibration = replace(model.calibration, level_scales=(1.0, 2.0, 3.0))
     model.save(folder / "model.keras")
     loaded = hier_zoo.load(folder / "model.keras")
     assert_scores_close(raw_scores(loaded, images), scores, 1e-6)

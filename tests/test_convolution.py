@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from keras import ops
 from scipy.signal import correlate
+from small_models import assert_scores_close
 
 from hier_zoo.layers import Conv3x3, convolution
 
@@ -39,3 +40,18 @@ def test_a_training_step_equals_that_of_conv2d(monkeypatch):
     assert calls
     for first, second in zip(ours.get_weights(), stock.get_weights(), strict=True):
         np.testing.assert_allclose(first, second, atol=1e-5)
+
+
+def test_bfloat16_under_xla_equals_float32():
+    """XLA's CPU fuses a chain of stock bfloat16 convolutions of these sizes, and then returns NaN."""
+    images = np.random.default_rng(0).normal(size=(12, 4, 4, 16)).astype("float32")
+
+    def build(dtype):
+        keras.utils.set_random_seed(0)
+        layers = [Conv3x3(32, activation="relu", dtype=dtype) for _ in range(3)]
+        model = keras.Sequential([keras.Input((4, 4, 16)), *layers, keras.layers.MaxPooling2D(dtype=dtype)])
+        model.compile(jit_compile=True)
+        return model
+
+    half, full = (build(dtype).predict_on_batch(images) for dtype in ("mixed_bfloat16", "float32"))
+    assert_scores_close({"map": half.astype("float32")}, {"map": full}, 0.02)

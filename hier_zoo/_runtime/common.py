@@ -8,7 +8,3 @@ Tensor = Any
 Shape = tuple[Any, ...]
 
 serializable = keras.saving.register_keras_serializable(package="hier_zoo")
-
-
-def is_tensorflow() -> bool:
-    return keras.backend.backend() == "tensorflow"

@@ -7,7 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from hier_zoo._runtime.common import Tensor, is_tensorflow
+from hier_zoo._runtime import hardware
+from hier_zoo._runtime.common import Tensor
 
 
 def custom_gradient(function: Callable[..., tuple[Any, Any]]) -> Callable[..., Any]:
@@ -43,7 +44,7 @@ def custom_gradient(function: Callable[..., tuple[Any, Any]]) -> Callable[..., A
         graph = get_graphs().get_concrete_function(*values, **settings)
         return graph(*values)
 
-    return apply_in_own_graph if is_tensorflow() else apply
+    return apply_in_own_graph if hardware.backend() == "tensorflow" else apply
 
 
 def fused_batch_norm(

@@ -1,8 +1,6 @@
 """Pretrained backbones from the Hugging Face Hub, or from a local copy of one of its repositories."""
 
 import json
-import shlex
-import sys
 from pathlib import Path
 
 import keras
@@ -12,11 +10,10 @@ from hier_zoo.backbones import dinov2
 from hier_zoo.backbones.built import BuiltBackbone, Size, Weights, is_published
 from hier_zoo.backbones.catalog import BACKBONES, Repository, Scaling
 from hier_zoo.backbones.checkpoints import CHECKPOINT, download, read_tensors
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, install_command
 from hier_zoo.files import PathLike
 
 CONFIG = "config.json"
-HUB_EXTRA = ("keras==3.15.1", "keras-hub==0.32.0")
 
 
 def is_hub_weights(weights: Weights) -> bool:
@@ -69,11 +66,10 @@ def _require_keras_hub(name: str) -> None:
     try:
         import keras_hub  # noqa: F401
     except ImportError as error:
-        install = shlex.join([sys.executable, "-m", "pip", "install", *HUB_EXTRA])
         random_start = ", or weights=None for a random start" if BACKBONES[name].has_random_start else ""
         raise InputError(
             f"Pretrained {name!r} needs KerasHub and the Keras version it runs on ({error}). "
-            f"Install both with:\n  {install}\n"
+            f"Install both with:\n  {install_command('hub')}\n"
             f"Or pass backbone='dinov2_small', which is pretrained and needs neither{random_start}."
         ) from error
 

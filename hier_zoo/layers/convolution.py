@@ -33,8 +33,8 @@ class Conv3x3(keras.layers.Conv2D):
     """`Conv2D(filters, 3, padding="same")`, with the same weights and the same result.
 
     On a CPU, the backends' own gradients are up to 50 times slower on a 2×2 map than its arithmetic
-    warrants. There, training steps on small maps use `winograd` instead. Half precision that the
-    CPU would only emulate is computed in float32.
+    warrants. There, training steps on small maps use `winograd` instead. A CPU also computes half
+    precision in float32, because XLA's bfloat16 convolutions there can return garbage.
     """
 
     def __init__(self, filters: int, kernel_size: Any = 3, padding: str = "same", **kwargs: Any) -> None:
@@ -43,14 +43,11 @@ class Conv3x3(keras.layers.Conv2D):
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
         largest_side = LARGEST_SIDE if self.filters >= MANY_FILTERS else TILE
         winograd_pays = training and max(inputs.shape[1:3]) <= largest_side
-        if self.compute_dtype == "float32":
-            stock_is_best = not winograd_pays
-        else:
-            stock_is_best = self.compute_dtype == "bfloat16" and hardware.has_native_bfloat16()
-        if stock_is_best or hardware.has_gpu():
+        is_half_precision = self.compute_dtype != "float32"
+        if hardware.has_gpu() or not (winograd_pays or is_half_precision):
             return super().call(inputs)
         images, kernel = ops.cast(inputs, "float32"), ops.cast(self.kernel, "float32")
-        if self.compute_dtype != "float32":
+        if is_half_precision:
             # Changes no value. It keeps XLA from fusing the cast into the convolution, which gives garbage.
             images = ops.clip(images, -1e30, 1e30)
         convolved = winograd(images, kernel) if winograd_pays else self.convolution_op(images, kernel)

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import psutil
 
-from hier_zoo._runtime.common import is_tensorflow
+from hier_zoo._runtime import hardware
 from hier_zoo.calibration import build_decoder
 from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PARTIAL_PREFIX, PathLike
@@ -37,7 +37,7 @@ def write(
         prefix, suffix = f"{PARTIAL_PREFIX}{os.getpid()}-", f"-{target.name}"
         with tempfile.TemporaryDirectory(suffix, prefix, target.parent) as scratch:
             fresh = Path(scratch, "new")
-            if is_tensorflow():
+            if hardware.backend() == "tensorflow":
                 from hier_zoo.serving.signatures import save_with_signatures
 
                 save_with_signatures(_copy_in_float32(model), decoder, fresh)
