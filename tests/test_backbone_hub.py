@@ -10,9 +10,11 @@ import keras
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
+from scipy.spatial.distance import cdist
 from scipy.special import erf, softmax
 from small_models import assert_images_differ
 
+import hier_zoo
 from hier_zoo.backbones import BACKBONES, Trunk, hub
 from hier_zoo.errors import InputError
 
@@ -175,6 +177,19 @@ def test_dinov2_equals_kerashub_with_interpolated_positions():
     *_, patches, summary = map(np.array, backbone(images(84, 84)))
     np.testing.assert_allclose(patches.reshape(2, 36, -1), tokens[:, 1:], atol=1e-3)
     np.testing.assert_allclose(summary[:, 0, 0, :384], tokens[:, 0], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_published_dinov2_features_tell_garments_apart():
+    """Nearest neighbours by its features share their class; chance is one in ten."""
+    split = hier_zoo.load_dataset("fashion_mnist_sample").test
+    pixels, leaves = np.asarray(split.images)[:200], split.labels[:200, -1]
+    options = {"weights": "imagenet", "frozen": True, "backbone_size": 84}
+    trunk = Trunk(input_shape=pixels.shape[1:], backbone="dinov2_small", **options).features()
+    features = keras.Model(trunk.images, trunk.vectors(1)[0]).predict(pixels, verbose=0)
+    distances = cdist(features, features, "cosine") + 2 * np.eye(len(features))
+    accuracy = np.mean(leaves[distances.argmin(axis=1)] == leaves)
+    assert accuracy > 0.6
 
 
 RELOAD = """

@@ -3,9 +3,12 @@ import huggingface_hub
 import keras
 import numpy as np
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import save_file
 from scipy.signal import correlate
+from small_models import binary_tree
 
+import hier_zoo
 from hier_zoo.backbones import vgg16_start
 from hier_zoo.errors import InputError
 
@@ -52,9 +55,10 @@ def folder(trained, tmp_path_factory):
 
 @pytest.mark.parametrize("file", ["keras3.weights.h5", "keras1.h5", "model.safetensors"])
 def test_each_format_loads_every_convolution(trained, folder, file):
-    fresh = vgg16()
-    vgg16_start.load(convolutions(fresh), folder / file)
-    assert all(map(np.array_equal, fresh.get_weights(), trained.get_weights()))
+    model = hier_zoo.build("flat_cnn", binary_tree(1), weights=folder / file, branch_units=8)
+    loaded = [weight for layer in convolutions(model).values() for weight in layer.get_weights()]
+    assert len(loaded) == 26
+    assert all(map(np.array_equal, loaded, trained.get_weights()))
 
 
 def test_grey_start_equals_grey_fed_as_colour(trained, folder):
@@ -99,3 +103,16 @@ def test_published_weights_equal_the_kerashub_conversion():
     oracle = keras_hub.models.Backbone.from_preset(f"hf://{vgg16_start.REPOSITORY}")
     for name, layer in layers.items():
         assert all(map(np.array_equal, layer.get_weights(), oracle.get_layer(name).get_weights()))
+
+
+@pytest.mark.slow
+def test_base_c_starts_from_the_published_file():
+    model = hier_zoo.build("flat_cnn", binary_tree(1), weights="imagenet", branch_units=8)
+    path = huggingface_hub.hf_hub_download(vgg16_start.REPOSITORY, "model.safetensors")
+    with safe_open(path, "np") as file:
+        for index, layer in zip(TORCH_INDICES, convolutions(model).values(), strict=True):
+            kernel, bias = layer.get_weights()
+            assert np.array_equal(
+                np.einsum("hwio->oihw", kernel), file.get_tensor(f"features.{index}.weight")
+            )
+            assert np.array_equal(bias, file.get_tensor(f"features.{index}.bias"))

@@ -17,8 +17,11 @@ def count_variables_and_graphs():
     # A `tf.function` frees its graphs in a finaliser, so they go only in the next round.
     while gc.collect():
         pass
-    kinds = [type(alive) for alive in gc.get_objects()]
-    return [sum(issubclass(kind, counted) for kind in kinds) for counted in (tf.Variable, tf.Graph)]
+    alive = gc.get_objects()
+    # A graph keeps a variable's memory through its handle, also after the `tf.Variable` has gone.
+    handles = [item for item in alive if issubclass(type(item), tf.Tensor) and item.dtype == tf.resource]
+    graphs = [item for item in alive if issubclass(type(item), tf.Graph)]
+    return len(handles), len(graphs)
 
 
 def train_capsules_on_a_depthwise_backbone(jit_compile):

@@ -156,9 +156,9 @@ class Trunk(base.ConvStyle):
         name, blocks = self.backbone, self.record.blocks
         if self.frozen:
             raise InputError(f"{name} cannot be frozen: its batch norms start untrained. Try 'dinov2_small'.")
-        narrower = [replace(self, width=self.width / 2**halvings) for halvings in range(1, 12)]
+        narrower = [base.ConvStyle(self.width / 2**halvings) for halvings in range(1, 12)]
         alternatives = [
-            (f"width={trunk.width:g}", Footprint(trunk.count_weights(blocks))) for trunk in narrower
+            (f"width={style.width:g}", Footprint(style.count_weights(blocks))) for style in narrower
         ]
         Footprint(self.count_weights(blocks)).require_fit(f"The {name} backbone", alternatives)
 
