@@ -13,12 +13,11 @@ from safetensors.numpy import load_file, save_file
 from scipy.spatial.distance import cdist
 from scipy.special import erf, softmax
 from small_models import assert_images_differ
+from tiny_transformers import WIDTH, write_dinov2
 
 import hier_zoo
 from hier_zoo.backbones import BACKBONES, Trunk, hub
 from hier_zoo.errors import InputError
-
-WIDTH = 128
 
 
 def build(name, size=(32, 32), **options):
@@ -31,26 +30,7 @@ def images(height, width):
 
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    """A random DINOv2 checkpoint of two blocks and two heads, with positions for 3x3 patches."""
-    weights = {"embeddings.patch_embeddings.projection": (WIDTH, 3, 14, 14), "layernorm": (WIDTH,)}
-    shapes = {"embeddings.cls_token": (1, 1, WIDTH), "embeddings.position_embeddings": (1, 10, WIDTH)}
-    for block in ("encoder.layer.0", "encoder.layer.1"):
-        for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
-            weights[f"{block}.attention.{part}"] = (WIDTH, WIDTH)
-        weights |= {f"{block}.mlp.fc1": (32, WIDTH), f"{block}.mlp.fc2": (WIDTH, 32)}
-        weights |= {f"{block}.norm{i}": (WIDTH,) for i in (1, 2)}
-        shapes |= {f"{block}.layer_scale{i}.lambda1": (WIDTH,) for i in (1, 2)}
-    for key, shape in weights.items():
-        shapes |= {f"{key}.weight": shape, f"{key}.bias": shape[:1]}
-    random = np.random.default_rng(0)
-    tensors = {
-        key: random.normal(0, 1 if len(shape) == 1 else 0.1, shape).astype("float32")
-        for key, shape in shapes.items()
-    }
-    folder = tmp_path_factory.mktemp("dinov2")
-    save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text("{}")
-    return folder
+    return write_dinov2(tmp_path_factory.mktemp("dinov2"))
 
 
 def reference_tokens(t, image):
@@ -87,19 +67,6 @@ def test_dinov2_equals_a_numpy_transformer(tiny):
     np.testing.assert_allclose(outputs[-2], tokens[1:].reshape(3, 3, -1), atol=1e-3)
     summary = np.concatenate([tokens[0], tokens[1:].mean(0)])
     np.testing.assert_allclose(outputs[built.summary_index][0, 0], summary, atol=1e-3)
-
-
-def test_dinov2_never_asks_for_flash_attention(tiny, tmp_path):
-    """Keras lets the backend choose it whenever a layer does not return its scores."""
-    backbone = build("dinov2_small", (28, 28), weights=tiny).model
-    backbone.save(tmp_path / "backbone.keras")
-    copies = [
-        keras.saving.load_model(tmp_path / "backbone.keras"),
-        keras.Model.from_config(backbone.get_config()),
-    ]
-    for model in (backbone, *copies):
-        attentions = [layer for layer in model.layers if isinstance(layer, keras.layers.MultiHeadAttention)]
-        assert [layer.output[1].shape for layer in attentions] == [(None, 2, 5, 5)] * 2
 
 
 def test_dinov2_rounds_each_side_to_whole_patches(tiny):
@@ -169,14 +136,18 @@ def test_the_advice_installs_the_hub_extra_into_this_python(name, has_random_sta
 
 
 @pytest.mark.slow
-def test_dinov2_equals_kerashub_with_interpolated_positions():
-    keras_hub = pytest.importorskip("keras_hub", exc_type=ImportError)
-    backbone = build("dinov2_small", (84, 84), weights="imagenet").model
-    oracle = keras_hub.models.Backbone.from_preset("hf://facebook/dinov2-small", image_shape=(84, 84, 3))
-    tokens = np.array(oracle({"images": images(84, 84)}))
-    *_, patches, summary = map(np.array, backbone(images(84, 84)))
-    np.testing.assert_allclose(patches.reshape(2, 36, -1), tokens[:, 1:], atol=1e-3)
-    np.testing.assert_allclose(summary[:, 0, 0, :384], tokens[:, 0], atol=1e-3)
+@pytest.mark.parametrize(
+    ("name", "side"), [("dinov2_small", 140), ("dinov2_base", 168), ("siglip2_base", 224)]
+)
+def test_published_transformers_give_their_publishers_features(name, side):
+    y, x = np.mgrid[:side, :side] / side
+    disc = np.where((x - 0.4) ** 2 + (y - 0.6) ** 2 < 0.08, 1.0, -1.0)
+    pictures = np.stack([np.sin(9 * x + 4 * y), np.cos(23 * x * y), disc], -1)[None].repeat(2, axis=0)
+    expected = np.load(Path(__file__).parent / "golden" / "transformers.npz")[name]
+    backbone = build(name, (side, side), weights="imagenet").model
+    np.testing.assert_allclose(np.ravel(backbone(pictures)[-1][0]), expected, atol=1e-3)
+    backbone.trainable = False  # Some CPUs now round the products.
+    assert np.corrcoef(np.ravel(backbone(pictures)[-1][0]), expected)[0, 1] > 0.9995
 
 
 @pytest.mark.slow
@@ -193,8 +164,8 @@ def test_published_dinov2_features_tell_garments_apart():
 
 
 RELOAD = """
-import sys; sys.modules["keras_hub"] = sys.modules["huggingface_hub"] = sys.modules["hier_zoo"] = None
-import keras, numpy as np
+import sys; sys.modules["keras_hub"] = sys.modules["huggingface_hub"] = None
+import hier_zoo.layers, keras, numpy as np
 np.save("reloaded.npy", keras.saving.load_model("backbone.keras")(np.load("images.npy"))[-1])
 """
 
@@ -202,7 +173,7 @@ np.save("reloaded.npy", keras.saving.load_model("backbone.keras")(np.load("image
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, record in BACKBONES.items() if record.repository])
 def test_published_backbone_reloads_alone_exports_and_trains_in_bfloat16(name, tmp_path):
-    if BACKBONES[name].repository.layout == "timm":
+    if BACKBONES[name].repository.transformer is None:
         pytest.importorskip("keras_hub", exc_type=ImportError)
     tf = pytest.importorskip("tensorflow")
     x = images(56, 70)

@@ -1,7 +1,7 @@
 """One record per backbone. To add a backbone, add its record to `BACKBONES`."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 # The layer that gives a frozen backbone's one vector per image.
 FROZEN_FEATURES = "frozen_features"
@@ -43,43 +43,108 @@ class Application:
 
 
 @dataclass(frozen=True)
+class Transformer:
+    """A family of vision transformers, and what its checkpoints call each part. They give the sizes.
+
+    Attributes:
+        patch: The side of a patch, in pixels.
+        block_parts: A block's first norm, query, key, value, output, second norm and two dense layers.
+        class_token: With one, an image's summary is that token joined with the mean patch. Without,
+            it comes from SigLIP's attention head.
+        prefix: What the names of the vision tower's tensors start with.
+    """
+
+    patch: int
+    scaling: Scaling
+    projection: str
+    positions: str
+    blocks: str
+    block_parts: tuple[str, ...]
+    final_norm: str
+    class_token: str | None = None
+    layer_scales: tuple[str, ...] = ()
+    approximate_gelu: bool = False
+    prefix: str = ""
+
+
+# Oquab et al. 2023, arXiv:2304.07193
+DINOV2 = Transformer(
+    patch=14,
+    scaling=IMAGENET,
+    projection="embeddings.patch_embeddings.projection",
+    positions="embeddings.position_embeddings",
+    blocks="encoder.layer",
+    block_parts=(
+        "norm1",
+        *(f"attention.attention.{part}" for part in ("query", "key", "value")),
+        *("attention.output.dense", "norm2", "mlp.fc1", "mlp.fc2"),
+    ),
+    final_norm="layernorm",
+    class_token="embeddings.cls_token",
+    layer_scales=("layer_scale1.lambda1", "layer_scale2.lambda1"),
+)
+# Tschannen et al. 2025, arXiv:2502.14786
+SIGLIP = Transformer(
+    patch=16,
+    scaling=SYMMETRIC,
+    projection="embeddings.patch_embedding",
+    positions="embeddings.position_embedding.weight",
+    blocks="encoder.layers",
+    block_parts=(
+        "layer_norm1",
+        *(f"self_attn.{part}_proj" for part in ("q", "k", "v", "out")),
+        *("layer_norm2", "mlp.fc1", "mlp.fc2"),
+    ),
+    final_norm="post_layernorm",
+    approximate_gelu=True,
+    prefix="vision_model.",
+)
+
+
+@dataclass(frozen=True)
 class Repository:
     """Trained weights on the Hugging Face Hub.
 
     Attributes:
         name: As in `timm/resnet18.a1_in1k`.
-        layout: A "timm" checkpoint is converted by KerasHub, a "dinov2" one by `backbones.dinov2`.
+        transformer: What its checkpoint holds. Without one it is timm's, and KerasHub converts it.
         shape_argument: What KerasHub's class calls the image shape.
+        megabytes, vision_weights: A transformer's download, and the weights that each token meets.
     """
 
     name: str
-    layout: Literal["timm", "dinov2"] = "timm"
+    transformer: Transformer | None = None
     shape_argument: str = "image_shape"
+    megabytes: int = 0
+    vision_weights: float = 0
 
 
 @dataclass(frozen=True)
 class Backbone:
     """How a backbone is built, and what recipes need to know about it.
 
-    It has `blocks`, an `application` or a `repository`. With both of the last two, the weights decide:
+    It has `blocks`, `parts`, an `application` or a `repository`. With both of the last two,
+    the weights decide:
     random ones and Keras files go to the application.
 
     Attributes:
         blocks: The convolutions per block of one of the papers' own VGG-like backbones.
+        parts: The backbones whose summaries of an image it joins.
+        side: The side at which the tuned recipe feeds it, if that does not depend on the hardware.
         has_published_weights: Whether `weights="imagenet"` works.
         has_batch_norm: False for a CNN that lacks it, and so needs a low learning rate.
         fine_tuning_rate: The learning rate for training its published weights further.
-        faster_with_xla: Whether XLA speeds up its forward pass on a CPU too, as it does a transformer's.
         branch_units: B-CNN's branch widths on this backbone, coarsest first.
     """
 
     blocks: tuple[int, ...] = ()
     application: Application | None = None
     repository: Repository | None = None
+    parts: tuple[str, ...] = ()
+    side: int | None = None
     has_published_weights: bool = True
     has_batch_norm: bool = True
     fine_tuning_rate: float = 0.0005
-    faster_with_xla: bool = False
     branch_units: tuple[int, int, int] = (256, 512, 1024)
 
     @property
@@ -89,7 +154,7 @@ class Backbone:
     @property
     def starts_pretrained(self) -> bool:
         """Whether `train` gives it the published weights when it is named alone."""
-        return self.repository is not None
+        return self.repository is not None or bool(self.parts)
 
     @property
     def has_random_start(self) -> bool:
@@ -101,15 +166,21 @@ def _from_keras(constructor: str, scaling: Scaling, **details: Any) -> Backbone:
     return Backbone(application=Application(constructor, scaling, **details))
 
 
+def _from_transformers(
+    name: str, family: Transformer, megabytes: int, weights: float, side: int | None = None
+) -> Backbone:
+    repository = Repository(name, family, megabytes=megabytes, vision_weights=weights)
+    return Backbone(repository=repository, side=side, fine_tuning_rate=0.00005)
+
+
 BACKBONES = {
     "base_b": Backbone(blocks=(2, 2, 2, 2)),
     "base_c": Backbone(blocks=(2, 2, 3, 3, 3), branch_units=(512, 1024, 4096)),
     "vgg19_style": Backbone(blocks=(2, 2, 4, 4, 4), has_published_weights=False),
-    "dinov2_small": Backbone(
-        repository=Repository("facebook/dinov2-small", layout="dinov2"),
-        fine_tuning_rate=0.00005,
-        faster_with_xla=True,
-    ),
+    "dinov2_small": _from_transformers("facebook/dinov2-small", DINOV2, 88, 21e6),
+    "dinov2_base": _from_transformers("facebook/dinov2-base", DINOV2, 346, 85e6, side=168),
+    "siglip2_base": _from_transformers("google/siglip2-base-patch16-224", SIGLIP, 1501, 85e6, side=224),
+    "siglip2_and_dinov2": Backbone(parts=("siglip2_base", "dinov2_base"), side=224, fine_tuning_rate=0.00005),
     "resnet18": Backbone(repository=Repository("timm/resnet18.a1_in1k")),
     "resnet50": Backbone(
         application=Application("ResNet50", CAFFE), repository=Repository("timm/resnet50.a1_in1k")

@@ -6,7 +6,7 @@ from pathlib import Path
 import keras
 import safetensors
 
-from hier_zoo.backbones import dinov2
+from hier_zoo.backbones import transformer
 from hier_zoo.backbones.built import BuiltBackbone, Size, Weights, is_published
 from hier_zoo.backbones.catalog import BACKBONES, Repository, Scaling
 from hier_zoo.backbones.checkpoints import CHECKPOINT, download, read_tensors
@@ -21,23 +21,33 @@ def is_hub_weights(weights: Weights) -> bool:
     return weights is not None and (is_published(weights) or _local_folder(weights).is_dir())
 
 
-def build(name: str, repository: Repository, size: Size, weights: Weights) -> BuiltBackbone:
-    """Builds a backbone for RGB images of `size`, with the published weights or those in a folder."""
-    local_copy = (
-        f"weights=FOLDER, holding {CONFIG} and {CHECKPOINT} of https://huggingface.co/{repository.name}"
-    )
+def locate(repository: Repository | None) -> str:
+    return f"https://huggingface.co/{repository and repository.name}"
+
+
+def build(
+    name: str, repository: Repository, size: Size, weights: Weights, local_copy: str | None = None
+) -> BuiltBackbone:
+    """Builds a backbone for RGB images of `size`, with the published weights or those in a folder.
+
+    `local_copy` says how to pass such a folder, in a refusal.
+    """
+    local_copy = local_copy or f"weights=FOLDER, holding {CONFIG} and {CHECKPOINT} of {locate(repository)}"
     if weights is None:
         raise InputError(
             f"Backbone {name!r} comes only with trained weights. "
             f"Pass weights='imagenet' to download them, or {local_copy}."
         )
-    if repository.layout == "timm":
+    design = repository.transformer
+    if design is None:
         _require_keras_hub(name)  # Before the download, which would be in vain.
     folder = _get_folder(repository, weights, local_copy)
     try:
-        if repository.layout == "timm":
+        if design is None:
             return _convert_from_timm(name, repository, size, folder)
-        return dinov2.build(name, size, read_tensors(folder / CHECKPOINT, local_copy))
+        return transformer.build(
+            name, design, size, read_tensors(folder / CHECKPOINT, local_copy, design.prefix)
+        )
     except InputError:
         raise
     except (KeyError, ValueError, safetensors.SafetensorError) as error:

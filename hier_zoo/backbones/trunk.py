@@ -10,7 +10,7 @@ import numpy as np
 
 from hier_zoo._runtime.common import Tensor
 from hier_zoo._runtime.footprint import Footprint
-from hier_zoo.backbones import applications, base, custom, hub, vgg16_start
+from hier_zoo.backbones import applications, base, custom, hub, joined, vgg16_start
 from hier_zoo.backbones.built import BuiltBackbone, Size, Weights
 from hier_zoo.backbones.catalog import BACKBONES, FROZEN_FEATURES, Backbone
 from hier_zoo.backbones.rebuilding import use_faster_layers
@@ -146,6 +146,8 @@ class Trunk(base.ConvStyle):
     def build_backbone(self, size: Size) -> BuiltBackbone:
         """Builds a backbone of Keras or of the Hub, as its publisher defines it."""
         name = str(self.backbone)
+        if self.record.parts:
+            return joined.build(name, self.record.parts, size, self.backbone_size, self.weights)
         application, repository = self.record.application, self.record.repository
         if repository and (application is None or hub.is_hub_weights(self.weights)):
             return hub.build(name, repository, size, self.weights)
