@@ -1,11 +1,9 @@
-"""The accuracy figures of docs/training.md.
+"""The Fashion-MNIST figures of docs/accuracy.md.
 
-python experiments/accuracy.py fashion_mnist MODEL    # about 10 minutes on a CPU
-python experiments/accuracy.py frozen CIFAR100_COPY   # about 10 minutes on a CPU
+python experiments/accuracy.py MODEL    # about 10 minutes on a CPU
 """
 
 import sys
-import time
 
 import hier_zoo
 
@@ -20,13 +18,4 @@ def fashion_mnist(model):
     print({name: round(cautious[name], 3) for name in ("answer_precision", "answered_at_leaf")})
 
 
-def frozen(path):
-    """Heads on frozen DINOv2 features of 50 CIFAR-100 images a class, scored on 2,000 test images."""
-    began = time.monotonic()
-    data = hier_zoo.load_dataset("cifar100", path=path).subset(train=5000, test=2000)
-    table = hier_zoo.compare(["ba_cnn", "ht_capsnet"], data, backbone="dinov2_small", frozen=True)
-    print(table[["model", "exact_match", "accuracy_level1", "calibration_error", "train_seconds"]])
-    print(f"{time.monotonic() - began:.0f} s in all")
-
-
-{"fashion_mnist": fashion_mnist, "frozen": frozen}[sys.argv[1]](sys.argv[2])
+fashion_mnist(sys.argv[1])

@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from hier_zoo.decoding import Answers, Decoder, PathScores, read_slot_scores
+from hier_zoo.decoding import Answers, Decoder, read_slot_scores
 from hier_zoo.errors import InputError
 from hier_zoo.taxonomy import Taxonomy
 
@@ -122,46 +122,48 @@ def fit_calibration(taxonomy: Taxonomy, scores: Any, labels: Any) -> Calibration
         raise InputError("Calibration needs validation images with known labels, and there are none.")
     sample_size = max(FEWEST_FIT_IMAGES, FIT_CELLS // taxonomy.num_leaves)
     sample = np.random.default_rng(0).permutation(labelled)[:sample_size]
-    scales = _fit_scales(taxonomy, [table[sample].astype(float) for table in levels], truth[sample])
+    paths = taxonomy.leaf_slots
+    tables = np.stack([table[sample].T[slots] for table, slots in zip(levels, paths.T, strict=True)])
+    scales = tuple(fit_scales(tables, allow_paths(paths, truth[sample])).tolist())
     answers = Decoder(taxonomy, scales).answer_all(levels)
     credit = _credit_answers(answers, truth)
     precisions, thresholds = _trace_precision_curve(answers.reach[labelled], credit[labelled])
     return Calibration(scales, tuple(precisions.tolist()), tuple(thresholds.tolist()), len(labelled))
 
 
-def _fit_scales(taxonomy: Taxonomy, levels: list[np.ndarray], truth: np.ndarray) -> tuple[float, ...]:
-    """Maximises the likelihood of the labels; a partial one counts every path that it allows.
+def allow_paths(paths: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Marks, as `(paths, n)`, the paths that agree with each label as far as it goes."""
+    allowed = np.ones((len(paths), len(truth)), bool)
+    for slots, true in zip(paths.T, truth.T, strict=True):
+        allowed &= (slots[:, None] == true) | (true < 0)
+    return allowed
+
+
+def fit_scales(tables: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+    """Finds the factors on `(tables, paths, n)` scores whose sum makes the `allowed` paths likeliest.
 
     Two priors, which fade as images are added, keep a small or perfectly separated set sane. One
     image's worth of weight goes to a uniformly random label, so confidence stays near n / (n + 1)
-    at most. The logarithms of the scales are drawn towards their mean, so no level is switched off.
+    at most. The logarithms of the scales are drawn towards their mean, so no table is switched off.
     """
     from scipy.optimize import minimize  # Slow to import, and not needed to apply a calibration.
 
-    count = len(truth)
-    unscaled = PathScores(taxonomy, levels)
-    allowed = np.ones((taxonomy.num_leaves, count), bool)
-    for slots, true in zip(taxonomy.leaf_slots.T, truth.T, strict=True):
-        allowed &= (slots[:, None] == true) | (true < 0)
-
-    def expected_scores(weights: np.ndarray) -> np.ndarray:
-        """Per level, the score expected under the paths' weights, averaged over images."""
-        sums = zip(unscaled.sum_by_slot(weights), unscaled.levels, strict=True)
-        return np.array([np.einsum("sn,sn->", weight, table) for weight, table in sums]) / count
+    count = allowed.shape[1]
+    flat_tables = (tables - tables.max(axis=1, keepdims=True)).reshape(len(tables), -1).astype(float)
 
     def log_mass(totals: np.ndarray) -> tuple[float, np.ndarray]:
-        """The mean log-sum-exp of the paths' totals, and its gradient in the scales."""
+        """Returns the mean log-sum-exp of the paths' totals, and its gradient in the scales."""
         peak = totals.max(axis=0)
         weights = np.exp(totals - peak)
         mass = weights.sum(axis=0)
-        return np.mean(peak + np.log(mass)), expected_scores(weights / mass)
+        return np.mean(peak + np.log(mass)), flat_tables @ (weights / mass).ravel() / count
 
-    at_random = expected_scores(np.full(allowed.shape, 1 / taxonomy.num_leaves))
+    at_random = flat_tables.mean(axis=1)
     doubt = 1 / (count + 1)
 
     def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
         scales, spread = np.exp(logs), logs - logs.mean()
-        totals = unscaled.sum_scaled(scales)
+        totals = (scales @ flat_tables).reshape(allowed.shape)
         every, every_slope = log_mass(totals)
         true, true_slope = log_mass(np.where(allowed, totals, -np.inf))
         loss = every - (1 - doubt) * true - doubt * (scales @ at_random - spread @ spread)
@@ -169,12 +171,9 @@ def _fit_scales(taxonomy: Taxonomy, levels: list[np.ndarray], truth: np.ndarray)
         return loss, slope * scales + 2 * doubt * spread
 
     # Start where the best path leads an average one by 3 nats, whatever the units of the scores.
-    start = np.log(3 / (-at_random.sum() or 3))
-    bounds = [(start - 8, start + 8)] * taxonomy.depth
-    fitted = minimize(
-        objective, np.full(taxonomy.depth, start), jac=True, bounds=bounds, options={"ftol": 1e-7}
-    )
-    return tuple(np.exp(fitted.x).tolist())
+    start = np.full(len(tables), np.log(3 / (-at_random.sum() or 3)))
+    bounds = list(zip(start - 8, start + 8, strict=True))
+    return np.exp(minimize(objective, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x)
 
 
 def _credit_answers(answers: Answers, truth: np.ndarray) -> np.ndarray:

@@ -17,7 +17,6 @@ import hier_zoo
 from hier_zoo.errors import InputError
 
 Command = Callable[..., None]
-FEW_IMAGES_PER_CLASS = 100
 
 
 class Commands(click.Group):
@@ -137,7 +136,8 @@ def main(own_files: tuple[Path, ...]) -> None:
 @click.option("--out", required=True, help="The run folder.")
 @click.option("--taxonomy", help="A taxonomy file or built-in name. Default: the folders or table columns.")
 @click.option("--model", default="ba_cnn", show_default=True, help="See `hier-zoo models`.")
-@click.option("--backbone", help="For few photos, try the pretrained dinov2_small (an 88 MB download).")
+@click.option("--effort", help="The pretrained backbone: fast, standard or strong.  [default: standard]")
+@click.option("--backbone", help="Another backbone, such as base_c to train from scratch.")
 @click.option("--weights", help="The backbone's start: imagenet, or a local copy.")
 @click.option("--recipe", default="tuned", show_default=True, help="tuned or paper.")
 @click.option("--epochs", type=int, help="[default: by the recipe]")
@@ -156,17 +156,13 @@ def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **
     """
     start_keras()
     from hier_zoo.training import load_for_training
-    from hier_zoo.training.settings import is_pretrained
 
-    names = ("backbone", "weights", "epochs", "batch_size", "seed", "balance_classes")
+    names = ("effort", "backbone", "weights", "epochs", "batch_size", "seed", "balance_classes")
     overrides = given({name: rest.pop(name) for name in names}) | more
     dataset = load_for_training(model, data, recipe, overrides, **given(rest))
     click.echo(dataset)
     run = hier_zoo.train(model, dataset, recipe, out, **overrides)
     click.echo(f"{run}\nReport: {Path(out, 'report.html')}")
-    has_few_images = len(dataset.train) < FEW_IMAGES_PER_CLASS * dataset.taxonomy.num_leaves
-    if has_few_images and not is_pretrained(overrides):
-        click.echo("With so few photos a class, a pretrained start does far better: --backbone dinov2_small")
 
 
 @main.command()

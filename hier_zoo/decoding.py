@@ -22,6 +22,7 @@ from hier_zoo.taxonomy import Taxonomy
 METHODS = ("best_path", "top_down", "least_risk", "independent")
 # Stands for log(0): finite, yet below the logarithm of any product of positive floats along a path.
 LOG_ZERO = -1e5
+STATUSES = ("leaf", "unsure", "unfamiliar")
 BLOCK_CELLS = 1 << 20
 
 
@@ -88,6 +89,23 @@ def answer(
     return Decoder(taxonomy, level_scales, method, threshold, within)(scores, xp)
 
 
+def summarize_answers(
+    taxonomy: Taxonomy, slots: Array, unfamiliar: Array, xp: Any = np
+) -> tuple[Array, Array]:
+    """Gives each answer's place in `STATUSES`, and the level of its deepest name, or -1 for no name."""
+    is_named = (slots >= 0) & (slots < np.array(taxonomy.class_counts, "int32"))
+    deepest = xp.max(xp.where(is_named, np.arange(taxonomy.depth, dtype="int32"), -1), axis=1)
+    status = xp.where(unfamiliar, 2, cast(slots[:, -1] < 0, "int32", xp))
+    return status, xp.where(unfamiliar, -1, deepest)
+
+
+def name_column(name: str, taxonomy: Taxonomy) -> str:
+    """Adds underscores to the name of an output until no level has it."""
+    while name in taxonomy.level_names:
+        name += "_"
+    return name
+
+
 @dataclass(frozen=True, eq=False)
 class Answers:
     """The path chosen for each image, down to its leaf. All three are `(n, depth)`.
@@ -131,13 +149,19 @@ class Decoder:
     def __post_init__(self) -> None:
         require_known("decoding method", self.method, METHODS)
 
-    def __call__(self, scores: Any, xp: Any = np) -> tuple[Array, dict[str, Array]]:
-        """Gives a batch's `(n, depth)` slots, -1 below an answer, and `{level: (n, slots)}` probabilities."""
+    def __call__(self, scores: Any, xp: Any = np, unfamiliar: Array = None) -> tuple[Array, dict[str, Array]]:
+        """Gives a batch's `(n, depth)` slots, -1 below an answer, and `{level: (n, slots)}` probabilities.
+
+        Images marked `unfamiliar` keep their whole path, as the nearest class.
+        """
         paths = self._add_up(scores, xp)
         if self.threshold is None:
             slots = paths.choose(self.method)
         else:
-            slots = paths.answer(self.method).back_off(self.threshold, xp)
+            answers = paths.answer(self.method)
+            slots = answers.back_off(self.threshold, xp)
+            if unfamiliar is not None:
+                slots = xp.where(unfamiliar[:, None], answers.slots, slots)
         tables = [xp.transpose(table) for table in paths.slot_probabilities]
         return slots, dict(zip(self.taxonomy.level_names, tables, strict=True))
 
@@ -190,11 +214,8 @@ class PathScores:
 
     @cached_property
     def totals(self) -> Array:
-        return self.sum_scaled(self.level_scales)
-
-    def sum_scaled(self, scales: Any) -> Array:
-        """Gives each path's total, with each level's scores multiplied by its scale."""
-        scaled = [table * float(scale) for table, scale in zip(self.levels, scales, strict=True)]
+        """Each path's total, with each level's scores multiplied by its scale."""
+        scaled = [table * float(scale) for table, scale in zip(self.levels, self.level_scales, strict=True)]
         return self._sum_along_paths(scaled)
 
     @cached_property

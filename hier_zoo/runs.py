@@ -31,15 +31,23 @@ MODEL = "model.keras"
 SCORES = "scores.npz"
 REPORT = "report.html"
 RESULT = "metrics.json"  # Written last: a run with this file is finished.
+_EXTRAS = ("probe_leaves", "unfamiliar")
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOut:
-    """The model's raw scores on the "test" split or, without one, on "validation"."""
+    """The model's raw scores on the "test" split or, without one, on "validation".
+
+    Attributes:
+        probe_leaves: The answers of the best linear classifier on the same frozen features, if any.
+        unfamiliar: Marks the images that the model calls unfamiliar, if it can tell.
+    """
 
     split: str
     labels: np.ndarray
     scores: dict[str, np.ndarray]
+    probe_leaves: np.ndarray | None = None
+    unfamiliar: np.ndarray | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -92,7 +100,7 @@ class Run:
         if result["split"]:
             with reading(folder / SCORES) as path, np.load(path) as stored:
                 scores = {name: stored[f"level{n}"] for n, name in enumerate(taxonomy.level_names, start=1)}
-                held_out = HeldOut(result["split"], stored["labels"], scores)
+                held_out = HeldOut(result["split"], stored["labels"], scores, *map(stored.get, _EXTRAS))
         calibration = result["calibration"] and Calibration.from_dict(result["calibration"])
         empty_leaves = [tuple(leaf) for leaf in record.get("leaves_without_images", [])]
         outcome = (history, result["metrics"], held_out, calibration, empty_leaves)
@@ -113,7 +121,9 @@ class Run:
         self.write_progress(folder)
         if self.held_out:
             levels = {f"level{n}": table for n, table in enumerate(self.held_out.scores.values(), start=1)}
-            write_arrays(folder / SCORES, {"labels": self.held_out.labels, **levels})
+            extras = {name: getattr(self.held_out, name) for name in _EXTRAS}
+            extras = {name: values for name, values in extras.items() if values is not None}
+            write_arrays(folder / SCORES, {"labels": self.held_out.labels, **levels, **extras})
         result = {
             "split": self.held_out and self.held_out.split,
             "metrics": self.metrics,
@@ -128,6 +138,8 @@ class Run:
             decoder = self.settings["recipe"]["decoder"]
             lines.append(f"Scored on {len(self.held_out.labels):,} {self.held_out.split} images ({decoder}):")
             lines.append(headline(self.taxonomy, self.metrics))
+        if "probe_exact_match" in self.metrics:
+            lines.append(f"The best linear probe's exact match is {self.metrics['probe_exact_match']:.4f}.")
         if self.calibration is None:
             lines.append("Confidences are uncalibrated: the run had no validation split.")
         return "\n".join([*lines, *([f"Saved in {self.folder}"] if self.folder else [])])

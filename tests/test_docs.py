@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from PIL import Image
+from tiny_transformers import serve_from_a_tiny_hub
 
 import hier_zoo
 from hier_zoo.cli import main
@@ -74,6 +75,7 @@ def test_the_examples_run(page, birds, tmp_path, monkeypatch):
     folder, data, _ = birds
     monkeypatch.chdir(shutil.copytree(folder, tmp_path / "work"))
     monkeypatch.setattr(registry, "_ENTRIES", dict(registry._ENTRIES))
+    serve_from_a_tiny_hub(tmp_path / "hub", monkeypatch)
     text, names = page.read_text(encoding="utf-8"), names_in_use(data)
     for run in set(re.findall(r"runs/(?:birds|first)", text)):
         if not re.search(rf"""out[ ="]+{run}""", text):

@@ -107,7 +107,7 @@ def test_findings_on_a_worked_example():
     scores["level2"][0, 0] = 0.5
     held_out = HeldOut("test", taxonomy.encode(["cat"] * 4 + ["dog", "fox"]), scores)
     review = Review(replace(made_up_run(taxonomy, calibrated=False), held_out=held_out))
-    assert (review.metrics["exact_match"], review.score_flat_reading()["exact_match"]) == (3 / 6, 2 / 6)
+    assert (review.metrics["exact_match"], review.score_baseline()["exact_match"]) == (3 / 6, 2 / 6)
     assert review.find_worst_leaves(5)[["class", "recall"]].to_numpy().tolist() == [["cat", 0.25]]
     assert review.count_confusions(1).to_numpy().tolist() == [["pet > cat", "pet > dog", 2, 0.5]]
     assert review.find_severest_mistakes(5)["severity"].to_dict() == {3: 2, 1: 1, 2: 1}

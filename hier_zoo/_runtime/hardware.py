@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import timeit
 import warnings
 from functools import cache
 from importlib import import_module
@@ -135,6 +136,14 @@ def memory_bytes() -> float:
     names = {gpu.name for gpu in gpus()}
     cards = [card for card in nvidia_cards() if card.name in names] or nvidia_cards()
     return min((card.memory_bytes for card in cards), default=host)
+
+
+def measure_flops() -> float:
+    """Times a product of matrices, in bfloat16 where that is native, and returns operations a second."""
+    side = 4096 if has_gpu() else 1536
+    matrix = keras.ops.ones((side, side), "bfloat16" if has_native_bfloat16() else "float32")
+    seconds = timeit.repeat(lambda: float(keras.ops.matmul(matrix, matrix)[0, 0]), number=1, repeat=4)
+    return 2 * side**3 / min(seconds)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

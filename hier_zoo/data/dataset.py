@@ -79,13 +79,20 @@ class Split:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """A taxonomy and its images. Make one with `hier_zoo.load_dataset` or `Dataset.from_arrays`."""
+    """A taxonomy and its images. Make one with `hier_zoo.load_dataset` or `Dataset.from_arrays`.
+
+    Attributes:
+        from_photos: Whether it holds a user's image files. `train` gives those a pretrained backbone.
+        has_default_size: Whether nobody chose their size, so that a model may shrink them to its own.
+    """
 
     name: str
     taxonomy: Taxonomy
     train: Split
     test: Split | None = None
     validation: Split | None = None
+    from_photos: bool = False
+    has_default_size: bool = False
 
     @classmethod
     def from_arrays(
@@ -124,7 +131,7 @@ class Dataset:
                 raise InputError(f"{part} must be an (images, labels) pair, or a fraction such as 0.2.")
             elif given is not None:
                 train, held[part] = train.divided(given, seed, part)
-        return cls(name, taxonomy, train, **held)
+        return cls(name, taxonomy, train, held.get("test"), held.get("validation"))
 
     @property
     def input_shape(self) -> tuple[int, ...]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from hier_zoo.sheets.reading import is_workbook
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.tree import BUILTIN
 
-DEFAULT_SIDE = 64
+DEFAULT_SIDE = 224
 _NO_TABLES = IMAGE_SUFFIXES | {".zip", ".tar", ".gz", ".tgz", ".npz", ".npy"}
 
 
@@ -55,7 +56,7 @@ def load_dataset(
         sheet: The workbook sheet of the table, or else of the taxonomy. Default: the first with a table.
         image_size: A side, `(height, width)` or `(height, width, channels)`. Default: the photos' own
             size if they share one within `largest_side`, or else that side; a built-in dataset's own.
-        largest_side: The bound on the default `image_size`. Default: 64.
+        largest_side: The bound on the default `image_size`. Default: 224, for a pretrained backbone.
         image_column: A table's column of image paths. Default: detected.
         label_column: A table's column of class names. Default: detected.
         group_column: Rows that share its value stay on one side of every split. Default: none.
@@ -119,7 +120,8 @@ def load_dataset(
     shape = shape or photos.choose_shape(listing.files, largest_side)
     whole, parts = photos.read_photos(listing, location, shape, skip_unreadable)
     name = location.resolve().name if location.is_dir() else location.stem
-    return photos.divide_photos(name, listing.taxonomy, whole, parts, test, seed)
+    divided = photos.divide_photos(name, listing.taxonomy, whole, parts, test, seed)
+    return replace(divided, from_photos=True, has_default_size=image_size is None)
 
 
 def _refuse_options(kind: str, **options: Any) -> None:

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hier_zoo.decoding import Decoder
+from hier_zoo.decoding import STATUSES, Decoder, name_column, summarize_answers
 from hier_zoo.errors import InputError
 from hier_zoo.taxonomy import Taxonomy
 
 
-def tabulate_answers(decoder: Decoder, scores: Any, top_k: int | None) -> pd.DataFrame:
+def tabulate_answers(
+    decoder: Decoder, scores: Any, unfamiliar: np.ndarray, top_k: int | None
+) -> pd.DataFrame:
     """Gives a row per image, or `top_k` rows, indexed by the image's position."""
     taxonomy = decoder.taxonomy
-    slots, probabilities = decoder(scores)
+    slots, probabilities = decoder(scores, unfamiliar=unfamiliar)
     positions = np.arange(len(slots))
     columns: dict[str, Any] = {}
     if top_k is None:
@@ -23,22 +25,32 @@ def tabulate_answers(decoder: Decoder, scores: Any, top_k: int | None) -> pd.Dat
         ranked, _ = decoder.rank_paths(scores, top_k)
         image_count, path_count, depth = ranked.shape
         ids = ranked.reshape(-1, depth)
+        slots = taxonomy.to_slots(ids)
         positions = positions.repeat(path_count)
-        columns[_name_column("rank", taxonomy)] = np.tile(np.arange(1, path_count + 1), image_count)
-    for chosen, (level, names) in zip(ids.T, taxonomy.names(ids).items(), strict=True):
-        columns[level] = names
-        columns[f"{level}_confidence"] = np.where(chosen < 0, np.nan, probabilities[level][positions, chosen])
+        columns[name_column("rank", taxonomy)] = np.tile(np.arange(1, path_count + 1), image_count)
+    status, answer_level = summarize_answers(taxonomy, slots, unfamiliar[positions])
+    answer, answer_confidence = np.full(len(ids), "", object), np.full(len(ids), np.nan)
+    for number, (level, names) in enumerate(taxonomy.names(ids).items()):
+        chosen = ids[:, number]
+        confidence = np.where(chosen < 0, np.nan, probabilities[level][positions, chosen])
+        columns |= {level: names, f"{level}_confidence": confidence}
+        answer = np.where(answer_level == number, names, answer)
+        answer_confidence = np.where(answer_level == number, confidence, answer_confidence)
+    answer_column = name_column("answer", taxonomy)
+    columns |= {answer_column: answer, f"{answer_column}_confidence": answer_confidence}
+    columns[name_column("status", taxonomy)] = np.array(STATUSES)[status]
     return pd.DataFrame(columns, index=positions)
 
 
 def add_files(answers: pd.DataFrame, files: list[str], errors: list[str], taxonomy: Taxonomy) -> pd.DataFrame:
     """Adds a first column of files and a last one of errors. A file with an error gets one empty row."""
-    file_column = _name_column("file", taxonomy)
-    error_column = _name_column("error", taxonomy)
+    file_column = name_column("file", taxonomy)
+    error_column = name_column("error", taxonomy)
     sources = pd.DataFrame({file_column: files, error_column: errors})
     was_read = np.array([not error for error in errors])
     table = sources.join(answers[was_read[answers.index]])
-    table = table.fillna(dict.fromkeys(taxonomy.level_names, ""))
+    text_columns = [*taxonomy.level_names, name_column("answer", taxonomy), name_column("status", taxonomy)]
+    table = table.fillna(dict.fromkeys(text_columns, ""))
     return table[[file_column, *answers.columns, error_column]]
 
 
@@ -57,13 +69,6 @@ def check_answer_file(path: Path) -> None:
         )
 
 
-def _name_column(name: str, taxonomy: Taxonomy) -> str:
-    """Adds underscores to `name` until no level has it."""
-    while name in taxonomy.level_names:
-        name += "_"
-    return name
-
-
 def _read_headings(path: Path) -> list[str]:
     """Reads the headings of a file as we write it. Any other file has none."""
     suffix = path.suffix.lower()
@@ -78,7 +83,7 @@ def _read_headings(path: Path) -> list[str]:
 
 
 def _are_answer_headings(headings: list[str]) -> bool:
-    """Whether these are file, perhaps rank, a name and a confidence for each level, and error."""
+    """Whether these are file, perhaps rank, pairs of a name and a confidence, perhaps status, and error."""
     others: list[str] = []
     for heading in headings:
         if heading.endswith("_confidence") and others:
@@ -86,4 +91,7 @@ def _are_answer_headings(headings: list[str]) -> bool:
         else:
             others.append(heading.rstrip("_"))
     has_levels = len(others) < len(headings)
-    return has_levels and others in (["file", "error"], ["file", "rank", "error"])
+    # A column called status is ours only where we put it. Elsewhere, a user has added it.
+    has_own_status = "status" not in others or headings[-3].replace("_", "") == "answerconfidence"
+    required = [heading for heading in others if heading not in ("rank", "status")]
+    return has_levels and required == ["file", "error"] and others[-1] == "error" and has_own_status

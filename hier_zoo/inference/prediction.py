@@ -15,6 +15,7 @@ from hier_zoo.data.dataset import Split
 from hier_zoo.data.images import decode_stream, find_images
 from hier_zoo.data.pixels import Images, SelectedImages, checked_images
 from hier_zoo.errors import InputError, listed
+from hier_zoo.familiarity import FEATURES
 from hier_zoo.inference.answer_tables import add_files, tabulate_answers
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.runs import ModelLike, as_model
@@ -47,6 +48,9 @@ def predict(
 
     Returns:
         A table with the columns `<level>` and `<level>_confidence`. Names are empty below the answer.
+        `answer` and `answer_confidence` repeat the deepest name. `status` is "leaf"; "unsure", if the
+        answer backed off; or "unfamiliar", if the photo is like none that the model was trained on.
+        Then `answer` is empty, and the levels show the nearest class.
         For files there is also a `file` and an `error` column: an unreadable file costs its own row only.
     """
     frames = predict_stream(model, images, method=method, precision=precision, within=within, top_k=top_k)
@@ -65,7 +69,10 @@ def predict_stream(
         )
 
     def tabulate(pixels: Images) -> pd.DataFrame:
-        return tabulate_answers(decoder, batches.outputs(model, pixels), top_k)
+        outputs = batches.outputs(model.get_scorer(), pixels)
+        familiarity = model.familiarity
+        unfamiliar = familiarity.rejects(outputs[FEATURES]) if familiarity else np.zeros(len(pixels), bool)
+        return tabulate_answers(decoder, outputs, unfamiliar, top_k)
 
     images = list(images) if isinstance(images, Iterator) else images
     size = BATCHES_PER_FRAME * batches.batch_size()

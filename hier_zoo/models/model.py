@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import zip_longest
+from types import SimpleNamespace
 from typing import Any
 
 import keras
@@ -16,9 +17,11 @@ from hier_zoo._runtime.batches import never_alone
 from hier_zoo._runtime.common import Tensor, serializable
 from hier_zoo._runtime.optimizers import Adam
 from hier_zoo._runtime.tf_data import with_pipelines
+from hier_zoo.backbones import FROZEN_FEATURES
 from hier_zoo.calibration import Calibration
 from hier_zoo.data.pixels import SelectedImages, checked_images
 from hier_zoo.errors import InputError, require_known
+from hier_zoo.familiarity import FEATURES, Familiarity
 from hier_zoo.files import PathLike
 from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
 from hier_zoo.models import targets
@@ -56,6 +59,10 @@ class HierarchicalModel(keras.Model):
             outputs under the key `CAPSULES`; only training steps return it.
         calibration: Set by `hier_zoo.train`; dropped when `fit` changes the weights.
         options: What `hier_zoo.build` was given, for the record.
+
+    Attributes:
+        familiarity: How `predict` tells unfamiliar photos. `hier_zoo.train` sets it for a frozen
+            backbone, and `fit` drops it.
     """
 
     # Keras restores a Functional subclass only if these are named *args and **kwargs.
@@ -97,6 +104,8 @@ class HierarchicalModel(keras.Model):
         self.level_weights.assign(self.default_level_weights())
         self.level_loss = self.default_loss()
         self.hierarchical_metrics = HierarchicalMetrics(taxonomy)
+        self.familiarity: Familiarity | None = None
+        self._scorer = SimpleNamespace(model=None)  # Out of Keras' sight, which would save it.
         self.compiled_choices = CompiledChoices()
         self.origin: Origin | None = None  # Set by `hier_zoo.build`, and not saved.
 
@@ -235,7 +244,7 @@ class HierarchicalModel(keras.Model):
             arguments["validation_data"] = (*self._check_arrays(*validation[:2]), *validation[2:])
         if arguments["class_weight"] and isinstance(arguments["y"], np.ndarray) and arguments["y"].ndim > 1:
             raise InputError("class_weight needs leaf ids as labels. With other labels, pass sample_weight.")
-        self.calibration = None
+        self.calibration = self.familiarity = None
         return super().fit(**with_pipelines(arguments))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
@@ -274,6 +283,29 @@ class HierarchicalModel(keras.Model):
         require_known("export format", format, ("tf_saved_model",))
         options.pop("verbose", None)
         saved_model.write(self, filepath, **options)
+
+    def get_scorer(self) -> keras.Model:
+        """Returns what `hier_zoo.predict` runs: with a `familiarity`, it also gives the frozen `FEATURES`."""
+        if self.familiarity is None:
+            return self
+        if self._scorer.model is None:
+            outputs = {level: self.output[level] for level in self.taxonomy.level_names}
+            features = ops.cast(self.get_layer(FROZEN_FEATURES).output, "float32")
+            self._scorer.model = keras.Model(self.input, outputs | {FEATURES: features})
+        return self._scorer.model
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        if self.familiarity is not None:
+            store["references"] = self.familiarity.references
+            store["threshold"] = np.array([self.familiarity.threshold])
+
+    def load_own_variables(self, store: Any) -> None:
+        stored = {key: store[key][...] for key in list(store.keys())}
+        self.familiarity = None
+        if "references" in stored:
+            self.familiarity = Familiarity(stored.pop("references"), float(stored.pop("threshold")[0]))
+        super().load_own_variables(stored)
 
     def get_config(self) -> dict[str, Any]:
         return {

@@ -54,6 +54,8 @@ class Recipe:
         patience: Stops after this many epochs without a better validation accuracy at the finest
             level, and keeps the best weights. Default: None.
         decoder: How `run.metrics` reads the scores; see `hier_zoo.decode`. Default: "best_path".
+        blend: On a frozen backbone, blends the heads with linear classifiers, in shares that suit
+            held-out images. It applies to a model given by name. Default: False.
 
     Example:
         >>> recipe = Recipe(epochs=3, optimizer="sgd", learning_rate=0.5, options={"width": 0.25},
@@ -90,6 +92,7 @@ class Recipe:
     validation: float = 0.1
     patience: int | None = None
     decoder: str = "best_path"
+    blend: bool = False
 
     def __post_init__(self) -> None:
         require_known("optimizer", self.optimizer, ("adam", "sgd"))
@@ -106,7 +109,7 @@ class Recipe:
             self._require(name, Real, 0, math.inf, "a number from 0 up")
         for name in ("label_smoothing", "shift", "cutout", "validation", "reserved_weight"):
             self._require(name, Real, 0, 1, "a share, at least 0 and below 1")
-        for name in ("bt_strategy", "standardize", "flip", "balance_classes"):
+        for name in ("bt_strategy", "standardize", "flip", "balance_classes", "blend"):
             self._require(name, bool, 0, 2, "True or False")
 
     def _require(self, name: str, kind: type, low: float, high: float, wanted: str) -> None:
@@ -114,6 +117,10 @@ class Recipe:
         is_of_kind = isinstance(value, kind)
         if not (is_of_kind and low <= value < high):
             raise InputError(f"{name} must be {wanted}, not {value!r}.")
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.flip or self.shift or self.cutout or self.mixup)
 
     def learning_rates(self, steps_per_epoch: int) -> np.ndarray:
         """Returns the rate of every step of the run."""
@@ -147,6 +154,7 @@ class Job:
         pretrained: Whether the backbone starts from trained weights.
         papers_backbone: Whether it is one of the papers' own.
         batch_norm, fine_tuning_rate: As in the backbone's record.
+        pretrained_side: The side to which images should be resized for it, if it is pretrained.
     """
 
     model: str
@@ -160,3 +168,4 @@ class Job:
     papers_backbone: bool = True
     batch_norm: bool = True
     fine_tuning_rate: float = 0.0005
+    pretrained_side: int | None = None

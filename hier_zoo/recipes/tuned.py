@@ -10,11 +10,6 @@ FEWEST_EPOCHS = 5
 SMALLEST_BATCH = 8
 
 
-def choose_pretrained_side(gpu: bool) -> int:
-    """Returns the side at which a pretrained backbone is fed."""
-    return 224 if gpu else 140
-
-
 def make_recipe(job: Job) -> Recipe:
     """Fits the recipe to `job`. A CPU gets a narrower or a frozen backbone, and a shorter run."""
     options = _choose_options(job)
@@ -28,7 +23,7 @@ def make_recipe(job: Job) -> Recipe:
         validation=min(0.1, MOST_VALIDATION_IMAGES / job.train_images),
     )
     if job.options.get("frozen", options.get("frozen")):
-        return replace(recipe, learning_rate=0.001, options=options | {"dropout": 0.5})
+        return replace(recipe, learning_rate=0.001, blend=True, options=options | {"dropout": 0.5})
 
     recipe = replace(recipe, flip=True, shift=0.125 if job.gpu else 0.07, cutout=0.4 if job.gpu else 0.0)
     if job.pretrained and not job.papers_backbone:
@@ -51,8 +46,8 @@ def _choose_options(job: Job) -> dict[str, Any]:
         options |= {"num_heads": 4, "key_dim": 16, "top_capsule_dim": 32}
     if job.pretrained and not job.papers_backbone:
         options["frozen"] = not job.gpu
-        if isinstance(backbone, str | None):  # A user's own model is fed the images as they are.
-            options["backbone_size"] = max(*job.input_shape[:2], choose_pretrained_side(job.gpu))
+        if job.pretrained_side:
+            options["backbone_size"] = job.pretrained_side
     return options
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from hier_zoo.errors import InputError
@@ -62,22 +63,28 @@ def _collect_findings(review: Review, images: Any, files: Any) -> dict[str, Any]
             raise InputError(
                 f"The run held out {len(review.truth):,} images, but {len(items):,} {name} were given."
             )
-    mistakes = review.find_severest_mistakes(PICTURES).to_dict("index")
-    for row, mistake in mistakes.items():
-        mistake["picture"] = "" if images is None else _encode_thumbnail(images[row])
-        # The folders above the class's stay private.
-        mistake["source"] = f"image {row}" if files is None else Path(*Path(files[row]).parts[-2:])
     confidence, correct = review.answers.judge_leaves(review.taxonomy.to_slots(review.truth))
     can_be_checked = review.calibration is not None and len(correct) > 0
     return {
         "review": review,
         "labelled": (review.truth >= 0).sum(axis=0),
-        "flat": review.score_flat_reading(),
+        "baseline": review.score_baseline(),
         "worst": review.find_worst_leaves(TABLE_ROWS).to_dict("records"),
         "confusions": review.count_confusions(TABLE_ROWS).to_dict("records"),
-        "mistakes": list(mistakes.values()),
+        "mistakes": _add_pictures(review.find_severest_mistakes(PICTURES), images, files),
+        "unfamiliar": _add_pictures(review.find_unfamiliar(PICTURES), images, files),
         "reliability": as_svg(plots.draw_reliability_diagram(confidence, correct)) if can_be_checked else "",
     }
+
+
+def _add_pictures(table: pd.DataFrame, images: Any, files: Any) -> list[dict[str, Any]]:
+    """Turns rows that are indexed by image into entries with a `picture` and a `source`."""
+    entries = table.to_dict("index")
+    for row, entry in entries.items():
+        entry["picture"] = "" if images is None else _encode_thumbnail(images[row])
+        # The folders above the class's stay private.
+        entry["source"] = f"image {row}" if files is None else Path(*Path(files[row]).parts[-2:])
+    return list(entries.values())
 
 
 def _encode_thumbnail(pixels: np.ndarray) -> str:

@@ -31,6 +31,8 @@ class Review:
         self.method = method or run.settings["recipe"]["decoder"]
         self.truth = run.held_out.labels
         self.scores = run.held_out.scores
+        self.probe_leaves = run.held_out.probe_leaves
+        self.unfamiliar = run.held_out.unfamiliar
         self.answers = build_decoder(self, self.method).answer_all(self.scores)
         self.predicted = self.taxonomy.to_ids(self.answers.slots)
 
@@ -38,8 +40,10 @@ class Review:
     def metrics(self) -> dict[str, float]:
         return metrics.score(self.taxonomy, self.truth, self.predicted)
 
-    def score_flat_reading(self) -> dict[str, float]:
-        """Scores the finest level's argmax with its ancestors."""
+    def score_baseline(self) -> dict[str, float]:
+        """Scores the run's linear probe or, without one, the finest level's argmax with its ancestors."""
+        if self.probe_leaves is not None:
+            return metrics.score(self.taxonomy, self.truth, self.probe_leaves)
         _, leaf_of_slot = np.unique(self.taxonomy.leaf_slots[:, -1], return_index=True)
         best_slots = self.scores[self.taxonomy.level_names[-1]].argmax(axis=1)
         return metrics.score(self.taxonomy, self.truth, leaf_of_slot[best_slots])
@@ -72,6 +76,13 @@ class Review:
     def find_severest_mistakes(self, most: int) -> pd.DataFrame:
         """Gives truth, answer, severity and confidence by row: the worst first, then the most confident."""
         return self._mistakes.sort_values(["severity", "confidence"], ascending=False).head(most)
+
+    def find_unfamiliar(self, most: int) -> pd.DataFrame:
+        """Gives truth and answer by row, for the first images that the model calls unfamiliar."""
+        rows = [] if self.unfamiliar is None else np.flatnonzero(self.unfamiliar)[:most]
+        return pd.DataFrame({"truth": self._true_paths, "answer": self._name_paths(self.predicted)}).iloc[
+            rows
+        ]
 
     @cached_property
     def _true_paths(self) -> pd.Series:

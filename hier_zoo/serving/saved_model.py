@@ -79,13 +79,14 @@ def _copy_in_float32(model: keras.Model) -> keras.Model:
         if isinstance(config, dict) and config.get("class_name") == "DTypePolicy":
             return "float32"
         if isinstance(config, dict):
-            return {key: widen(value) for key, value in config.items()}
+            return {key: False if key == "may_round" else widen(value) for key, value in config.items()}
         if type(config) in (list, tuple):
             return type(config)(map(widen, config))
         return config
 
     copy = type(model).from_config(widen(model.get_config()))
     copy.set_weights(model.get_weights())
+    copy.familiarity = model.familiarity
     return copy
 
 

@@ -9,7 +9,8 @@ import keras
 import tensorflow as tf
 
 from hier_zoo._runtime.batches import never_alone
-from hier_zoo.decoding import Decoder
+from hier_zoo.decoding import STATUSES, Decoder, name_column, summarize_answers
+from hier_zoo.familiarity import FEATURES
 from hier_zoo.serving.image_files import read_image
 
 # What a signature returns for each level.
@@ -19,7 +20,12 @@ BRIEF = ("name", "confidence", "id")
 
 def save_with_signatures(model: keras.Model, decoder: Decoder, folder: Path) -> None:
     taxonomy = decoder.taxonomy
-    scorer = keras.Model(model.input, {level: model.output[level] for level in taxonomy.level_names})
+    familiarity, answer_key = model.familiarity, name_column("answer", taxonomy)
+    summary_keys = (answer_key, f"{answer_key}_confidence", name_column("status", taxonomy))
+    wanted = model.get_scorer().output
+    scorer = keras.Model(
+        model.input, {key: wanted[key] for key in [*taxonomy.level_names, FEATURES] if key in wanted}
+    )
     shape = tuple(model.input_shape[1:])
 
     pixels = tf.TensorSpec((None, *shape), tf.uint8, name="images")
@@ -30,8 +36,12 @@ def save_with_signatures(model: keras.Model, decoder: Decoder, folder: Path) -> 
         # Called from Python, a signature does not hold its inputs to their declared shape.
         images = tf.ensure_shape(images, pixels.shape, name="image_size")
         scores = never_alone(partial(scorer, training=False), tf.cast(images, tf.float32), anywhere=True)
-        slots, probabilities = decoder(scores, xp=keras.ops)
-        outputs = {}
+        unfamiliar = tf.zeros(tf.shape(images)[:1], tf.bool)
+        if familiarity:
+            unfamiliar = familiarity.rejects(scores[FEATURES], keras.ops)
+        slots, probabilities = decoder(scores, keras.ops, unfamiliar)
+        status, answer_level = summarize_answers(taxonomy, slots, unfamiliar, keras.ops)
+        deepest_name, deepest_confidence, outputs = "", 0.0, {}
         for column, (level, names) in enumerate(taxonomy.classes.items()):
             # -1 and the slots that carry a short branch all have the empty name.
             named = (slots[:, column] >= 0) & (slots[:, column] < len(names))
@@ -41,7 +51,10 @@ def save_with_signatures(model: keras.Model, decoder: Decoder, folder: Path) -> 
             outputs[f"{level}_id"] = tf.where(named, position, -1)
             outputs[f"{level}_confidence"] = tf.where(named, confidence, 0.0)
             outputs[f"{level}_probabilities"] = probabilities[level][:, : len(names)]
-        return outputs
+            deepest_name = tf.where(answer_level == column, outputs[f"{level}_name"], deepest_name)
+            deepest_confidence = tf.where(answer_level == column, confidence, deepest_confidence)
+        summary = (deepest_name, deepest_confidence, tf.gather(STATUSES, status))
+        return outputs | dict(zip(summary_keys, summary, strict=True))
 
     @tf.function(input_signature=[files], autograph=False)
     def read_files(files: Any) -> Any:
@@ -52,11 +65,8 @@ def save_with_signatures(model: keras.Model, decoder: Decoder, folder: Path) -> 
     def make_signature(source: Any, kinds: tuple[str, ...]) -> Any:
         def serve(inputs: Any) -> dict[str, Any]:
             outputs = answer(read_files(inputs) if source is files else inputs)
-            return {
-                f"{level}_{kind}": outputs[f"{level}_{kind}"]
-                for level in taxonomy.level_names
-                for kind in kinds
-            }
+            keys = [f"{level}_{kind}" for level in taxonomy.level_names for kind in kinds]
+            return {key: outputs[key] for key in [*keys, *summary_keys]}
 
         return tf.function(serve, input_signature=[source], autograph=False)
 

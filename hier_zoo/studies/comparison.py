@@ -111,7 +111,7 @@ def _share_options(names: list[str], data: Dataset, options: dict[str, Any]) -> 
             raise InputError(f"{name} is a backbone. To compare models on it, pass backbone={name!r}.")
     recipe = options.get("recipe", "tuned")
     overrides = {name: value for name, value in options.items() if name not in signature(train).parameters}
-    baseline = resolve_recipe(BASELINE, data, recipe, overrides)
+    baseline = resolve_recipe(BASELINE, data, recipe, overrides | {"effort": options.get("effort")})
     if data.test is None and data.with_validation(baseline.validation).validation is None:
         raise InputError("A comparison needs test or validation images. Pass validation=0.2.")
     built_with = {**registry.entry(BASELINE).defaults, **baseline.options}
@@ -119,4 +119,4 @@ def _share_options(names: list[str], data: Dataset, options: dict[str, Any]) -> 
     shared |= {name: built_with[name] for name in SHARED_OPTIONS}
     for name in names:
         resolve_recipe(name, data, recipe, overrides | shared)
-    return options | shared
+    return options | shared | {"effort": None}  # It has become the shared backbone.

@@ -15,19 +15,26 @@ from hier_zoo.training.step import Plan
 
 @dataclass(frozen=True)
 class Feeder:
-    """Makes the batches of `split`, or of a user's `pipeline` if there is one."""
+    """Makes the batches of `split`, or of a user's `pipeline` if there is one.
+
+    Rows that are `left_out` are never fed. The others then come round a little more often.
+    """
 
     split: Split
     taxonomy: Taxonomy
     seed: int
     pipeline: Any = None
+    left_out: np.ndarray | None = None
 
     def feed_epoch(self, plan: Plan, epoch: int) -> Any:
         """Returns what `fit` takes for an epoch. Its order and augmentation depend on (seed, epoch) alone."""
         recipe, split, steps = plan.recipe, self.split, plan.steps_per_epoch
         generator = np.random.default_rng([self.seed, epoch])
         # The last batch is filled up from the first, so that nothing compiles again.
-        order = np.resize(generator.permutation(len(split)), (steps, recipe.batch_size))
+        shuffled = generator.permutation(len(split))
+        if self.left_out is not None:
+            shuffled = shuffled[~np.isin(shuffled, self.left_out)]
+        order = np.resize(shuffled, (steps, recipe.batch_size))
         draws = [augmentation.draw(generator, recipe.batch_size, recipe.mixup) for _ in range(steps)]
         slots = self.taxonomy.to_slots(split.labels)
         weights = class_weights(split.labels) if recipe.balance_classes else np.ones(len(split), np.float32)

@@ -18,15 +18,18 @@ from hier_zoo.data.dataset import Split
 from hier_zoo.errors import InputError
 from hier_zoo.inference.evaluation import metrics_of
 from hier_zoo.layers import Pixels
+from hier_zoo.metrics import score
 from hier_zoo.models import origin
 from hier_zoo.models.model import CompiledChoices, HierarchicalModel
 from hier_zoo.recipes import Recipe, level_weights
 from hier_zoo.runs import HeldOut, Run
-from hier_zoo.training import frozen, memory
+from hier_zoo.training import memory
 from hier_zoo.training.checkpoint import History
-from hier_zoo.training.compilation import borrowing_trainer
+from hier_zoo.training.compilation import Trainer, borrowing_trainer
 from hier_zoo.training.feeding import Feeder
 from hier_zoo.training.loop import Loop
+from hier_zoo.training.pretrained import features
+from hier_zoo.training.pretrained.finishing import Finisher, choose_folds
 from hier_zoo.training.step import Plan, assign, values_of
 
 
@@ -63,7 +66,7 @@ class Fitting:
             if self.run.folder:
                 assign(model.variables, starting_state)
             raise
-        self._count_costs(model)
+        self._score(self.run.model)
 
     def _set_start(self, model: HierarchicalModel) -> None:
         model.level_weights.assign(_choose_level_weights(model, self.recipe.level_weights))
@@ -78,10 +81,10 @@ class Fitting:
         """Returns what the step is fed, by split, and the layer where that enters if it is not images."""
         named = {"train": self.data.train, "validation": self.data.validation, "test": self.data.test}
         splits = {part: split for part, split in named.items() if split is not None}
-        if self.pipeline is not None or not frozen.can_cache_features(model, self.recipe):
+        if self.pipeline is not None or not features.can_cache_features(model, self.recipe):
             return splits, None
-        cache = frozen.FeatureCache(model, self.verbose)
-        return {part: cache.replace_images(split) for part, split in splits.items()}, FROZEN_FEATURES
+        cache = features.FeatureCache(model, self.verbose)
+        return {part: cache.replace_images(split, part) for part, split in splits.items()}, FROZEN_FEATURES
 
     def _make_plan(self, recipe: Recipe, train: Split, start: str | None) -> Plan:
         if self.run.model.flat:  # No rule may move its weights off the leaves.
@@ -94,31 +97,34 @@ class Fitting:
         return Plan(recipe, self.compiled, steps, start, self.xla, per_dispatch, self.devices, resident)
 
     def _train(self, inputs: Mapping[str, Split], start: str | None) -> None:
-        run, model = self.run, self.run.model
-        plan = self._make_plan(self.recipe, inputs["train"], start)
+        run, model, train = self.run, self.run.model, inputs["train"]
+        plan = self._make_plan(self.recipe, train, start)
+        blends = self.recipe.blend and start is not None
+        folds = choose_folds(train) if blends and "validation" not in inputs else []
         with borrowing_trainer(model, plan, self.architecture) as trainer:
-            loop = Loop(
-                trainer,
-                plan.recipe,
-                Feeder(inputs["train"], run.taxonomy, run.settings["seed"], self.pipeline),
-                inputs.get("validation"),
-                self.callbacks,
-                run.folder and run.folder / runs.CHECKPOINT,
-                self._record_history,
-                self.verbose,
+            feeder = Feeder(train, run.taxonomy, run.settings["seed"], self.pipeline)
+            fold_scores = [(rows, _score_fold(trainer, plan.recipe, feeder, rows)) for rows in folds]
+            checkpoint = run.folder and run.folder / runs.CHECKPOINT
+            watching = (self.callbacks, checkpoint, self._record_history, self.verbose)
+            self._record_history(
+                Loop(trainer, plan.recipe, feeder, inputs.get("validation"), *watching).run()
             )
-            self._record_history(loop.run())
             scored = {
                 part: HeldOut(part, split.labels, trainer.compute_scores(split.images))
                 for part, split in inputs.items()
                 if part != "train"
             }
-        if validation := scored.get("validation"):
-            run.calibration = fit_calibration(run.taxonomy, validation.scores, validation.labels)
+        validation = scored.get("validation")
         run.held_out = scored.get("test", validation)
-        model.calibration = run.calibration
-        if run.held_out:
-            run.metrics = metrics_of(model, run.held_out.labels, run.held_out.scores, self.recipe.decoder)
+        finisher = Finisher(run, inputs, fold_scores, scored)
+        model.familiarity = None
+        if blends:
+            finisher.blend(self.recipe.balance_classes)
+        elif validation:
+            run.calibration = fit_calibration(run.taxonomy, validation.scores, validation.labels)
+        if start is not None:
+            finisher.learn_familiarity()
+        run.model.calibration = run.calibration
 
     def _record_history(self, history: History) -> None:
         self.run.history = pd.DataFrame(history)
@@ -141,14 +147,32 @@ class Fitting:
         assign(model.variables, state)
         return message
 
-    def _count_costs(self, model: HierarchicalModel) -> None:
+    def _score(self, model: HierarchicalModel) -> None:
+        run, held_out = self.run, self.run.held_out
+        if held_out:
+            run.metrics = metrics_of(model, held_out.labels, held_out.scores, self.recipe.decoder)
+        if held_out and held_out.probe_leaves is not None:
+            probe = score(run.taxonomy, held_out.labels, held_out.probe_leaves)
+            run.metrics["probe_exact_match"] = probe["exact_match"]
+        if held_out and held_out.unfamiliar is not None:
+            run.metrics["unfamiliar"] = float(held_out.unfamiliar.mean())
         # The papers' totals have neither the level weights nor the pixel statistics.
         statistics = sum(len(layer.weights) for layer in model.layers if isinstance(layer, Pixels))
-        self.run.metrics |= {
+        run.metrics |= {
             "parameters": sum(math.prod(weight.shape) for weight in model.trainable_weights),
             "total_parameters": model.count_params() - model.taxonomy.depth - statistics,
-            "train_seconds": float(self.run.history["seconds"].sum()),
+            "train_seconds": float(run.history["seconds"].sum()),
         }
+
+
+def _score_fold(trainer: Trainer, recipe: Recipe, feeder: Feeder, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Trains without `rows` and returns their scores. The trainer is then as it was before."""
+    variables = [*trainer.step.model_state, *trainer.step.optimizer_state]
+    before = values_of(variables)
+    Loop(trainer, recipe, replace(feeder, left_out=rows)).run()
+    scores = trainer.compute_scores(feeder.split.images[rows])
+    assign(variables, before)
+    return scores
 
 
 def _choose_level_weights(model: HierarchicalModel, rule: Any) -> np.ndarray:

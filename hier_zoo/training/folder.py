@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import filelock
 from hier_zoo import runs
 from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PARTIAL_PREFIX
+from hier_zoo.recipes import Recipe
 from hier_zoo.runs import Run
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.training.identity import find_difference
@@ -69,7 +71,10 @@ def claim(folder: Path, run: Run, is_its_result: bool) -> None:
 
 
 def _compare_settings(record: Mapping[str, Any], run: Run) -> list[str]:
-    stored, differences = record["settings"], []
+    stored, differences = dict(record["settings"]), []
+    # A run from before a setting existed had its default.
+    defaults = {field.name: field.default for field in fields(Recipe) if field.name != "options"}
+    stored["recipe"] = defaults | stored["recipe"]
     if Taxonomy.from_dict(record["taxonomy"]) != run.taxonomy:
         differences.append("the taxonomy differs")
     if stored["data"] != run.settings["data"]:

@@ -4,14 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from hier_zoo._runtime import hardware
 from hier_zoo.data import Dataset, load_dataset, official
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.recipes import Recipe, tuned
+from hier_zoo.recipes import Recipe
 from hier_zoo.training import pipelines
-from hier_zoo.training.settings import is_pretrained
+from hier_zoo.training.pretrained.choice import apply_effort, choose_side
 
 
 def load_for_training(
@@ -22,17 +21,16 @@ def load_for_training(
     **loading: Any,
 ) -> Dataset:
     """Loads `source` at the size that the model needs, unless `loading` gives an `image_size`."""
-    options = {**getattr(recipe, "options", {}), **overrides}
+    is_photos = source not in official.NAMES
+    options = {**getattr(recipe, "options", {}), **apply_effort(model, recipe, overrides, is_photos)}
     if not isinstance(model, str):
         loading.setdefault("image_size", model.input_shape[1:])
-        if source not in official.NAMES and loading.get("taxonomy") is None:
+        if is_photos and loading.get("taxonomy") is None:
             loading["taxonomy"] = model.taxonomy
     elif "input_shape" in options:
         loading.setdefault("image_size", options["input_shape"])
-    elif options.get("backbone_size"):
-        loading["largest_side"] = options["backbone_size"]
-    elif is_pretrained(options):
-        loading["largest_side"] = tuned.choose_pretrained_side(hardware.has_gpu())
+    else:
+        loading["largest_side"] = choose_side(options)
     return load_dataset(source, **loading)
 
 

@@ -35,11 +35,11 @@ class Loop:
     trainer: Trainer
     recipe: Recipe
     feeder: Feeder
-    validation: Split | None
-    callbacks: Sequence[keras.callbacks.Callback]
-    checkpoint_path: Path | None
-    on_checkpoint: Callable[[History], None]
-    verbose: bool
+    validation: Split | None = None
+    callbacks: Sequence[keras.callbacks.Callback] = ()
+    checkpoint_path: Path | None = None
+    on_checkpoint: Callable[[History], None] | None = None
+    verbose: bool = False
 
     @property
     def step(self) -> Step:
@@ -68,7 +68,7 @@ class Loop:
                     if relay.wants_to_stop:
                         break
                 began = time.monotonic()
-                if path and began >= next_save:
+                if path and self.on_checkpoint and began >= next_save:
                     self.on_checkpoint(history)
                     checkpoint.save(path, self.step)
                     next_save = began + (time.monotonic() - began) / CHECKPOINT_SHARE

@@ -12,12 +12,18 @@ import numpy as np
 
 from hier_zoo import __version__
 from hier_zoo._runtime import hardware
-from hier_zoo.backbones import BACKBONES, Backbone
 from hier_zoo.data import Dataset
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.models import registry
 from hier_zoo.models.model import CompiledChoices, HierarchicalModel
 from hier_zoo.recipes import Job, Recipe, make_recipe
+from hier_zoo.training.pretrained.choice import (
+    add_published_weights,
+    apply_effort,
+    choose_side,
+    find_record,
+    is_pretrained,
+)
 
 RECIPE_FIELDS = [field.name for field in fields(Recipe) if field.name not in ("name", "options")]
 OPTIMIZER_FIELDS = {"optimizer", "learning_rate", "weight_decay", "schedule"}
@@ -27,6 +33,7 @@ def resolve_recipe(
     model: str | HierarchicalModel, data: Dataset, recipe: str | Recipe, overrides: Mapping[str, Any]
 ) -> Recipe:
     """Returns the recipe with the overrides applied. Its `options` are all that `build` will be given."""
+    overrides = apply_effort(model, recipe, overrides, data.from_photos)
     settings = {name: value for name, value in overrides.items() if name in RECIPE_FIELDS}
     options = {name: value for name, value in overrides.items() if name not in RECIPE_FIELDS}
     _check_options(model, data, options)
@@ -40,32 +47,24 @@ def resolve_recipe(
         defaults = {"dtype": hardware.fastest_dtype(), "input_shape": data.input_shape, **recipe.options}
         if options.get("backbone", defaults.get("backbone")) != defaults.get("backbone"):
             defaults.pop("weights", None)  # They belong to the recipe's own backbone.
+        side = choose_side(defaults | options)
+        if data.has_default_size and side < max(data.input_shape[:2]):
+            defaults.setdefault("backbone_size", side)
         # One recipe serves many models, so another model's option is passed over.
         accepted = registry.entry(model).defaults
         defaults = {name: value for name, value in defaults.items() if name in accepted}
         options = add_published_weights(defaults | options)
         registry.check_options(model, options)
-    elif model.compiled_choices.loss_weights is not None:
-        settings.setdefault("level_weights", model.compiled_choices.loss_weights)
+    else:
+        if settings.get("blend"):
+            raise InputError("blend adds a layer, so it needs a model's name and not a built model.")
+        settings["blend"] = False
+        if model.compiled_choices.loss_weights is not None:
+            settings.setdefault("level_weights", model.compiled_choices.loss_weights)
     if "level_weights" in settings:
         settings.setdefault("bt_strategy", False)
     recipe = replace(recipe, **settings, options=options)
     return replace(recipe, level_weights=registry.as_json(recipe.level_weights))
-
-
-def add_published_weights(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Starts a pretrained backbone from its published weights, unless the options say otherwise."""
-    name = options.get("backbone")
-    starts_pretrained = isinstance(name, str) and name in BACKBONES and BACKBONES[name].starts_pretrained
-    if starts_pretrained and options.get("width", 1) == 1:
-        return {"weights": "imagenet", **options}
-    return dict(options)
-
-
-def is_pretrained(options: Mapping[str, Any]) -> bool:
-    """Whether `train` starts the backbone from trained weights. A user's own Keras model counts."""
-    is_users_own = isinstance(options.get("backbone"), keras.Model)
-    return is_users_own or add_published_weights(options).get("weights") is not None
 
 
 def honour_compile(
@@ -135,7 +134,9 @@ def record_environment(xla: bool, devices: int) -> dict[str, Any]:
 def _check_options(model: str | HierarchicalModel, data: Dataset, options: Mapping[str, Any]) -> None:
     if isinstance(model, str):
         for option in options:
-            require_known(f"{model} option", option, [*RECIPE_FIELDS, *registry.entry(model).defaults])
+            require_known(
+                f"{model} option", option, ["effort", *RECIPE_FIELDS, *registry.entry(model).defaults]
+            )
         if tuple(options.get("input_shape", data.input_shape)) != data.input_shape:
             raise InputError(
                 f"input_shape is {options['input_shape']}, but the images are {data.input_shape}. "
@@ -161,7 +162,12 @@ def _describe_job(model: str | HierarchicalModel, data: Dataset, options: Mappin
         pretrained = options.get("weights") is not None
     defaults = registry.entry(name).defaults if name in registry.list_models() else {}
     chosen = options.get("backbone", defaults.get("backbone"))
-    backbone = BACKBONES.get(chosen, Backbone()) if isinstance(chosen, str) else Backbone()
+    backbone = find_record({"backbone": chosen})
+    side: int | None = choose_side(options)
+    if backbone.parts or not isinstance(chosen, str):  # These resize images by themselves, or not at all.
+        side = None
+    elif not data.has_default_size:
+        side = max(*data.input_shape[:2], choose_side(options))
     return Job(
         name,
         family,
@@ -174,6 +180,7 @@ def _describe_job(model: str | HierarchicalModel, data: Dataset, options: Mappin
         papers_backbone=chosen is None or backbone.is_papers_own,
         batch_norm=backbone.has_batch_norm,
         fine_tuning_rate=backbone.fine_tuning_rate,
+        pretrained_side=side,
     )
 
 

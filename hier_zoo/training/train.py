@@ -26,6 +26,7 @@ from hier_zoo.training import identity, memory, pipelines, settings
 from hier_zoo.training.fitting import Fitting
 from hier_zoo.training.folder import claim, locking, read_stored_settings
 from hier_zoo.training.inputs import prepare_data
+from hier_zoo.training.pretrained.choice import describe_cost
 from hier_zoo.training.user_callbacks import check_callbacks
 
 
@@ -36,6 +37,7 @@ def train(
     out: PathLike | None = None,
     *,
     seed: int = 0,
+    effort: str | None = None,
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
     taxonomy: Any = None,
     validation_data: Any = None,
@@ -56,6 +58,9 @@ def train(
         out: The run folder. The same call resumes an unfinished run there and returns a finished one;
             a folder that holds a different run is refused. Default: None, which saves nothing.
         seed: Varies the weights, the order and the augmentation, but not the splits. Default: 0.
+        effort: Picks a frozen pretrained backbone: "fast" (an 88 MB download), "standard" (1.8 GB) or
+            "strong" (the same, at a larger size). Default: None, which is "standard" for a folder or
+            a table of photos unless you give `backbone` or `width`, and otherwise from scratch.
         callbacks: Keras callbacks, such as `EarlyStopping` or `TensorBoard`. Default: None.
         taxonomy: The tree of a folder, a table or a pipeline. Default: None, for the built model's
             or the data's own.
@@ -84,6 +89,7 @@ def train(
         raise InputError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
     callbacks = keras.tree.flatten(callbacks or [])
     folder = None if out is None else Path(out)
+    overrides = {**overrides, "effort": effort}
     pipeline = data if pipelines.is_pipeline(data) else None
     data = prepare_data(model, data, recipe, overrides, taxonomy, validation_data)
     compiled = settings.honour_compile(model, recipe, overrides)
@@ -94,7 +100,7 @@ def train(
         overrides = {"dtype": stored["options"].get("dtype"), **overrides}
 
     recipe = settings.resolve_recipe(model, data, recipe, overrides)
-    data = _hold_out_validation(data, recipe, overrides, is_pipeline=pipeline is not None)
+    data = _hold_out_validation(data, recipe, overrides, pipeline is not None, bool(callbacks))
     check_callbacks(callbacks, has_schedule=recipe.schedule != "constant" and compiled.optimizer is None)
     hardware.warn_of_unused_gpu()
     check_count(devices, recipe.batch_size)
@@ -105,6 +111,9 @@ def train(
     def get_model() -> HierarchicalModel:
         if not isinstance(model, str):
             return model
+        photos = sum(len(split or ()) for split in (data.train, data.validation, data.test))
+        if verbose and (cost := describe_cost(options, photos)):
+            print(cost, file=sys.stderr)
         with borrowing_generators(int(seed)):
             return build(model, data.taxonomy, **options)
 
@@ -140,14 +149,21 @@ def train(
 
 
 def _hold_out_validation(
-    data: Dataset, recipe: Recipe, overrides: Mapping[str, Any], is_pipeline: bool
+    data: Dataset, recipe: Recipe, overrides: Mapping[str, Any], is_pipeline: bool, has_callbacks: bool
 ) -> Dataset:
     if is_pipeline and (overrides.get("validation") or recipe.balance_classes):
         raise InputError(
             "A pipeline is used as it is. Hold out images as validation_data=, and balance its classes "
             "in the pipeline."
         )
-    if not is_pipeline:  # The split does not depend on the seed, so that runs can be compared.
+    # A blend is fitted by cross-validation, so that every photo trains, unless something needs the split.
+    needs_split = recipe.patience or has_callbacks or "validation" in overrides or data.test is None
+    cross_validates = (
+        recipe.blend and recipe.options.get("frozen") and not recipe.augments and not needs_split
+    )
+    if (
+        not is_pipeline and not cross_validates
+    ):  # The split does not depend on the seed, so that runs can be compared.
         data = data.with_validation(recipe.validation)
     if recipe.patience and data.validation is None:
         remedy = "validation_data=" if is_pipeline else "validation=0.1"
@@ -169,7 +185,7 @@ def _open_finished(folder: Path, model: str | HierarchicalModel, verbose: bool) 
     run = Run.open(folder)
     if not isinstance(model, str):
         model.set_weights(run.model.get_weights())
-        model.calibration = run.calibration
+        model.calibration, model.familiarity = run.calibration, run.model.familiarity
         run.model = model
     return run
 

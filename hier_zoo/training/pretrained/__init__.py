@@ -1,0 +1,1 @@
+"""Training on a pretrained backbone: choosing one, caching its features, and getting the most from them."""

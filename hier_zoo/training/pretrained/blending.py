@@ -1,0 +1,163 @@
+"""Blending a model's heads with linear classifiers, in the shares that best explain held-out photos.
+
+On frozen features a linear classifier is hard to beat, most of all with few photos. In a blend, the
+heads and the coarser levels count only as far as they add to it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from hier_zoo.backbones import FROZEN_FEATURES
+from hier_zoo.calibration import FEWEST_FIT_IMAGES, FIT_CELLS, allow_paths, fit_scales
+from hier_zoo.layers import Blend
+from hier_zoo.models.model import HierarchicalModel
+from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.training.pretrained.linear import Linear, find_classes
+
+# Taken from the score of a path that no training photo speaks for.
+UNTAUGHT_PENALTY = 50.0
+# Without held-out photos, the best path leads an average one by this many nats.
+BLIND_LEAD = 8.0
+Scores = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Classifiers and heads that were fitted to some photos, and what they make of others.
+
+    Attributes:
+        taught: Marks the paths that the training photos speak for.
+        features, slots: Of the held-out photos.
+        head_scores: The heads' raw scores of those photos, coarsest first.
+    """
+
+    classifiers: list[Linear]
+    taught: np.ndarray
+    features: np.ndarray
+    slots: np.ndarray
+    head_scores: list[np.ndarray]
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The factor on each linear classifier's scores, and on each level's head."""
+
+    classifiers: Sequence[float]
+    heads: Sequence[float]
+
+
+def mark_taught_paths(taxonomy: Taxonomy, slots: np.ndarray) -> np.ndarray:
+    leaves = find_classes(taxonomy, slots, taxonomy.depth - 1)
+    return leaves.of_slots[taxonomy.leaf_slots[:, -1]] >= 0
+
+
+def mark_answerable(taxonomy: Taxonomy, trial: Trial) -> np.ndarray:
+    """Marks the held-out photos whose class the trial has seen. A class's only photo cannot be got right."""
+    is_labelled = (trial.slots >= 0).any(axis=1)
+    return np.any(allow_paths(taxonomy.leaf_slots[trial.taught], trial.slots) & is_labelled, axis=0)
+
+
+def fit_shares(taxonomy: Taxonomy, trials: Sequence[Trial], head_levels: Sequence[int]) -> Shares | None:
+    """Maximises the likelihood of the held-out labels. Returns None if there are none to go by."""
+    most_rows = max(FEWEST_FIT_IMAGES, FIT_CELLS // 4 // taxonomy.num_leaves) // len(trials)
+    tables, allowed = [], []
+    for trial in trials:
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(mark_answerable(taxonomy, trial)))
+        rows = rows[:most_rows]
+        scored = [(member.level, member.score(trial.features[rows])) for member in trial.classifiers]
+        scored += [(level, trial.head_scores[level][rows]) for level in head_levels]
+        tables.append(
+            np.stack([_along_paths(taxonomy, level, table, trial.taught) for level, table in scored])
+        )
+        allowed.append(allow_paths(taxonomy.leaf_slots, trial.slots[rows]) & trial.taught[:, None])
+    by_member = np.concatenate(tables, axis=2)
+    if not by_member.size:
+        return None
+    # In equal units, the prior that draws the shares together treats all members alike.
+    units = np.maximum(-by_member.mean(axis=(1, 2)), 1e-6)
+    scales = fit_scales(by_member / units[:, None, None], np.concatenate(allowed, axis=1)) / units
+    count = len(trials[0].classifiers)
+    heads = np.zeros(taxonomy.depth)
+    heads[list(head_levels)] = scales[count:]
+    return Shares(scales[:count].tolist(), heads.tolist())
+
+
+def guess_shares(taxonomy: Taxonomy, classifiers: Sequence[Linear], features: np.ndarray) -> Shares:
+    """Gives the leaves' classifiers an equal say, where no photo could be held out to judge them."""
+    leaf_count = sum(member.level == taxonomy.depth - 1 for member in classifiers)
+    shares = []
+    for member in classifiers:
+        scores = member.score(features[:FEWEST_FIT_IMAGES])
+        lead = max(float(np.mean(scores.max(axis=1, keepdims=True) - scores)), 1e-6)
+        shares.append(BLIND_LEAD / leaf_count / lead if member.level == taxonomy.depth - 1 else 0.0)
+    return Shares(shares, [0.0] * taxonomy.depth)
+
+
+def choose_probe(taxonomy: Taxonomy, trials: Sequence[Trial]) -> int:
+    """Returns the position of the leaves' classifier that gets the most held-out photos right."""
+    right = np.zeros(len(trials[0].classifiers))
+    for trial in trials:
+        for position, member in enumerate(trial.classifiers):
+            if member.level < taxonomy.depth - 1:
+                right[position] = -np.inf
+            else:
+                paths = classify(taxonomy, member, trial.taught, trial.features)
+                right[position] += np.sum(taxonomy.leaf_slots[paths, -1] == trial.slots[:, -1])
+    return int(right.argmax())
+
+
+def classify(taxonomy: Taxonomy, classifier: Linear, taught: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Returns the leaf ids that one of the leaves' classifiers gives by itself."""
+    paths = np.flatnonzero(taught)
+    return paths[classifier.score(features)[:, taxonomy.leaf_slots[paths, -1]].argmax(axis=1)]
+
+
+def make_layer(
+    taxonomy: Taxonomy, classifiers: Sequence[Linear], taught: np.ndarray, shares: Shares, width: int
+) -> Blend:
+    """Folds all the classifiers into one kernel, with a column for each path."""
+    kernel = np.zeros((width, taxonomy.num_leaves), np.float32)
+    bias = np.zeros(taxonomy.num_leaves, np.float32)
+    for member, share in zip(classifiers, shares.classifiers, strict=True):
+        slots = taxonomy.leaf_slots[:, member.level]
+        kernel[member.columns] += share * member.kernel[:, slots]
+        bias += share * member.bias[slots]
+    # An untaught path scores as the average taught one does, less the penalty.
+    kernel[:, ~taught] = kernel[:, taught].mean(axis=1, keepdims=True)
+    bias[~taught] = bias[taught].mean() - UNTAUGHT_PENALTY
+    layer = Blend(taxonomy.leaf_slots.tolist(), name="blend")
+    layer.build((None, width), [(None, count) for count in taxonomy.slot_counts])
+    layer.set_weights([kernel, bias, np.array(shares.heads)])
+    return layer
+
+
+def apply_layer(
+    taxonomy: Taxonomy, layer: Blend, features: np.ndarray, heads: Sequence[np.ndarray]
+) -> Scores:
+    blocks = []
+    for rows in np.array_split(
+        np.arange(len(features)), 1 + len(features) * taxonomy.num_leaves // FIT_CELLS
+    ):
+        outputs = layer(features[rows], [table[rows] for table in heads])
+        blocks.append([keras.ops.convert_to_numpy(table) for table in outputs])
+    tables = (np.concatenate(parts) for parts in zip(*blocks, strict=True))
+    return dict(zip(taxonomy.level_names, tables, strict=True))
+
+
+def attach(model: HierarchicalModel, layer: Blend) -> HierarchicalModel:
+    """Returns a model with the same backbone and heads, and the blend on top."""
+    names = model.taxonomy.level_names
+    scores = layer(model.get_layer(FROZEN_FEATURES).output, [model.output[level] for level in names])
+    # Flat, because the coarser scores now follow from the leaves'.
+    known = {"taxonomy": model.taxonomy, "flat": True, "options": model.options, "name": model.name}
+    return HierarchicalModel(model.input, dict(zip(names, scores, strict=True)), **known)
+
+
+def _along_paths(taxonomy: Taxonomy, level: int, scores: np.ndarray, taught: np.ndarray) -> np.ndarray:
+    """Spreads `(n, slots)` scores to `(paths, n)`, with each photo's best at 0 and untaught paths last."""
+    table = scores[:, taxonomy.leaf_slots[:, level]].T
+    table[~taught] = table[taught].min(axis=0)
+    return table - table.max(axis=0)

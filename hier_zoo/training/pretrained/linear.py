@@ -1,0 +1,160 @@
+"""Linear classifiers on frozen features: shrinkage LDA and logistic regression, at every level."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+import scipy.sparse
+
+from hier_zoo.data.splits import stratified_sample
+from hier_zoo.taxonomy import Taxonomy
+
+# The share of the covariance that is replaced by a sphere. Few photos need more.
+LEAF_SHRINKAGES = (0.03, 0.2, 0.7)
+COARSE_SHRINKAGES = (0.2,)
+# scikit-learn's C, for features of length 1.
+INVERSE_PENALTIES = (3, 30, 300)
+# Logistic regression holds its rows in memory, and their probabilities.
+MOST_REGRESSION_ROWS = 60_000
+MOST_REGRESSION_CELLS = 10_000_000
+BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """Scores the slots of one `level` from some `columns` of the features."""
+
+    name: str
+    level: int
+    columns: slice
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def score(self, features: np.ndarray) -> np.ndarray:
+        return features[:, self.columns] @ self.kernel + self.bias
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    """What one level's classifier tells apart.
+
+    Attributes:
+        of_rows: Each training row's class, or -1 if it teaches this level nothing.
+        of_slots: Each slot's class, or -1 if no photo speaks for it.
+    """
+
+    of_rows: np.ndarray
+    of_slots: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return int(self.of_rows.max()) + 1
+
+
+def find_classes(taxonomy: Taxonomy, slots: np.ndarray, level: int) -> Classes:
+    """Numbers the slots that have photos. Those below a class that has no finer labels share a number."""
+    of_rows, of_slots = np.full(len(slots), -1), np.full(taxonomy.slot_counts[level], -1)
+    paths = taxonomy.leaf_slots
+    for above in reversed(range(level + 1)):
+        ends_here = (slots[:, above] >= 0) & (slots[:, above + 1 : level + 1] < 0).all(axis=1)
+        taught = paths[of_slots[paths[:, level]] >= 0, above]
+        new_nodes = np.setdiff1d(slots[ends_here, above], taught)
+        numbers = np.full(taxonomy.slot_counts[above], -1)
+        numbers[new_nodes] = of_slots.max() + 1 + np.arange(len(new_nodes))
+        of_rows[ends_here] = numbers[slots[ends_here, above]]
+        below = numbers[paths[:, above]] >= 0
+        of_slots[paths[below, level]] = numbers[paths[below, above]]
+    return Classes(of_rows, of_slots)
+
+
+def fit_classifiers(
+    taxonomy: Taxonomy,
+    features: np.ndarray,
+    slots: np.ndarray,
+    parts: Sequence[slice],
+    levels: Sequence[int],
+    balanced: bool,
+) -> list[Linear]:
+    """Fits every kind of classifier to each of the `parts` of the features, and LDA also to all of them.
+
+    Rows whose `slots` are all -1 are left out, so that a fold needs no copy of the features.
+    """
+    whole = slice(0, features.shape[1])
+    classifiers = []
+    for level in levels:
+        classes = find_classes(taxonomy, slots, level)
+        is_leaf_level = level == taxonomy.depth - 1
+        means, covariance = _measure_classes(features, classes)
+        for columns in [*parts, whole] if is_leaf_level and len(parts) > 1 else parts:
+            shrinkages = LEAF_SHRINKAGES if is_leaf_level else COARSE_SHRINKAGES
+            fits = list(_fit_lda(means[:, columns], covariance[columns, columns], shrinkages))
+            if is_leaf_level and columns in parts:
+                fits += _fit_regressions(features[:, columns], classes, balanced)
+            for name, kernel, bias in fits:
+                # A slot without a class takes the last one's weights. The blend rules out its paths.
+                kernel = kernel[:, classes.of_slots].astype(np.float32)
+                classifiers.append(Linear(name, level, columns, kernel, bias[classes.of_slots].astype("f")))
+    return classifiers
+
+
+def _measure_classes(features: np.ndarray, classes: Classes) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the class means and the covariance within classes, reading a block of rows at a time."""
+    rows = np.flatnonzero(classes.of_rows >= 0)
+    blocks = np.array_split(rows, 1 + len(rows) // BLOCK_ROWS)
+    sums = np.zeros((classes.count, features.shape[1]), np.float32)
+    for block in blocks:
+        membership = scipy.sparse.eye_array(classes.count, dtype="f", format="csc")[:, classes.of_rows[block]]
+        sums += membership @ features[block]
+    means = sums / np.bincount(classes.of_rows[rows]).astype(np.float32)[:, None]
+    scatter = np.zeros((features.shape[1],) * 2, np.float32)
+    for block in blocks:
+        residuals = features[block] - means[classes.of_rows[block]]
+        scatter += residuals.T @ residuals
+    return means, scatter / max(1, len(rows) - classes.count)
+
+
+def _fit_lda(
+    means: np.ndarray, covariance: np.ndarray, shrinkages: Sequence[float]
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    center = means.mean(axis=0)
+    offsets = means - center
+    # With one photo a class there is no covariance, and this floor makes the nearest mean win.
+    variance = max(np.trace(covariance) / len(covariance), 0.01 * np.mean(offsets**2), 1e-12)
+    for shrinkage in shrinkages:
+        shrunk = (1 - shrinkage) * covariance
+        shrunk[np.diag_indices_from(shrunk)] += shrinkage * variance
+        kernel = scipy.linalg.cho_solve(scipy.linalg.cho_factor(shrunk), offsets.T)
+        bias = -np.sum(offsets.T * kernel, axis=0) / 2 - center @ kernel
+        yield f"LDA with shrinkage {shrinkage}", kernel, bias
+
+
+def _fit_regressions(
+    features: np.ndarray, classes: Classes, balanced: bool
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    rows = np.flatnonzero(classes.of_rows >= 0)
+    if len(rows) > MOST_REGRESSION_ROWS:
+        sample = stratified_sample(classes.of_rows[rows, None], MOST_REGRESSION_ROWS, 0)
+        first_of_each = np.unique(classes.of_rows[rows], return_index=True)[1]
+        rows = rows[np.union1d(sample, first_of_each)]
+    if classes.count < 2 or len(rows) * classes.count > MOST_REGRESSION_CELLS:
+        return
+    centered = features[rows]
+    center = centered.mean(axis=0)
+    centered -= center
+    length = float(np.linalg.norm(centered) / np.sqrt(len(rows))) or 1.0
+    centered /= length
+    regression = LogisticRegression(warm_start=True, class_weight="balanced" if balanced else None)
+    for inverse_penalty in INVERSE_PENALTIES:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # Held-out photos judge the result.
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            regression.set_params(C=inverse_penalty).fit(centered, classes.of_rows[rows])
+        kernel, bias = regression.coef_.T / length, regression.intercept_
+        if classes.count == 2:  # scikit-learn then scores the second class alone.
+            kernel, bias = np.hstack([-kernel, kernel]) / 2, np.hstack([-bias, bias]) / 2
+        yield f"logistic regression with C={inverse_penalty}", kernel, bias - center @ kernel
