@@ -81,9 +81,10 @@ def test_callbacks_change_what_fit_learns(model):
 
 
 @pytest.mark.parametrize("name", ["ba_cnn", pytest.param("ht_capsnet", marks=pytest.mark.slow)])
-def test_every_augmentation_and_the_per_batch_rule_compile(name):
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("mixed_bfloat16", marks=pytest.mark.slow)])
+def test_every_augmentation_and_the_per_batch_rule_compile(name, dtype):
     settings = {"flip": True, "shift": 0.2, "cutout": 0.4, "mixup": 0.2, "balance_classes": True}
-    model = small_model(name, backbone="base_b", dtype="mixed_bfloat16")
+    model = small_model(name, backbone="base_b", dtype=dtype)
     run = hier_zoo.train(
         model,
         small_data(),
