@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from advice import follow_refusal, read_first_advice
 from photo_files import labels_by_file, noise, write_folders, write_photo
 
 from hier_zoo import InputError, Taxonomy, load_dataset
@@ -200,7 +201,7 @@ def test_image_size(tmp_path):
     assert load_dataset(tmp_path, image_size=(6, 7, 1)).input_shape == (6, 7, 1)
     assert load_dataset(tmp_path, largest_side=11).input_shape == (11, 11, 3)
     write_photo(tmp_path / "a/other.png")
-    assert load_dataset(tmp_path).input_shape == (64, 64, 3)
+    assert load_dataset(tmp_path).input_shape == (224, 224, 3)
 
 
 @pytest.mark.parametrize(
@@ -231,3 +232,33 @@ def test_a_class_without_photos_is_named(tmp_path):
     assert data.leaves_without_images == [("bird", "wren")]
     assert str(data).endswith("Classes without training images (1): bird > wren")
     assert "without" not in str(load_dataset(tmp_path / "photos"))
+
+
+def test_a_held_out_folder_that_is_filed_differently_joins_its_class_on_request(tmp_path):
+    write_folders(tmp_path, ["train/Veg/Cep", "train/Veg/Leek", "val/Veg/Cep", "test/Veg/Leek"], 2)
+    write_folders(tmp_path, ["test/Veg/Mushroom/cep"], 5)
+    with pytest.warns(UserWarning) as caught:
+        assert folder_labels(tmp_path)["test/Veg/Mushroom/cep"] == "Veg > Mushroom > cep"
+    message = str(caught[0].message)
+    assert "'Veg > Mushroom > cep' beside 'Veg > Cep'" in message
+    with pytest.warns(UserWarning, match="'Veg > Mushroom > cep' as 'Veg > Cep'"):
+        data = load_dataset(tmp_path, **read_first_advice(message))
+    assert list(data.taxonomy.leaves) == [("Veg", "Cep"), ("Veg", "Leek")]
+    assert labels_by_file(data, tmp_path)["test/Veg/Mushroom/cep/0.png"] == ("test", "Veg > Cep")
+
+
+def test_folders_follow_every_conflict_policy(tmp_path):
+    write_folders(tmp_path, ["Men/Shoes", "Women/Shoes", "Men/Ties"], 2)
+    data = follow_refusal(
+        lambda on_conflict="majority": load_dataset(tmp_path, on_conflict=on_conflict),
+        "No folder has a majority",
+    )
+    assert data.taxonomy.classes["level2"] == ["Shoes", "Ties", "Shoes"]
+    shared = load_dataset(tmp_path, on_conflict="several_parents")
+    assert shared.taxonomy.classes["level2"] == ["Shoes", "Ties"]
+    assert labels_by_file(shared, tmp_path)["Women/Shoes/0.png"][1] == "Women > Shoes"
+    write_photo(tmp_path / "Women/Shoes/2.png")
+    with pytest.warns(UserWarning, match="by majority"):
+        assert folder_labels(tmp_path, on_conflict="majority")["Men/Shoes"] == "Women > Shoes"
+    with pytest.raises(InputError, match="Did you mean 'majority'"):
+        load_dataset(tmp_path, on_conflict="majorty")

@@ -6,16 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from hier_zoo.data.folder_classes import build_folder_taxonomy
 from hier_zoo.data.images import walk_images
 from hier_zoo.data.listing import TRAIN, Listing, warn
 from hier_zoo.data.matching import Label, Matcher
 from hier_zoo.data.split_folders import FolderTree
 from hier_zoo.errors import InputError, option
 from hier_zoo.taxonomy import Taxonomy
-from hier_zoo.taxonomy.names import NamePath, fold_name
+from hier_zoo.taxonomy.names import NamePath
 
 
-def list_folder(root: Path, taxonomy: Taxonomy | None, level_names: Sequence[str] | None) -> Listing:
+def list_folder(
+    root: Path, taxonomy: Taxonomy | None, level_names: Sequence[str] | None, on_conflict: str
+) -> Listing:
     """Lists the photos below `root`. Without a taxonomy, the folders are the tree, with `level_names`."""
     photos = {
         folder.relative_to(root).parts: [f"{folder}{os.sep}{name}" for name in names]
@@ -37,13 +40,12 @@ def list_folder(root: Path, taxonomy: Taxonomy | None, level_names: Sequence[str
         [file for folder, files in photos.items() if folder not in placed for file in files],
     )
     parts, paths = zip(*placed.values(), strict=True)
+    counts = [len(photos[folder]) for folder in placed]
     if taxonomy is None:
-        paths = _spell_as_in_training(parts, paths)
-        taxonomy = Taxonomy.from_paths(sorted(paths), level_names)
-        labels = taxonomy.encode(paths)
+        taxonomy, classes = build_folder_taxonomy(paths, parts, counts, level_names, on_conflict)
+        labels = taxonomy.encode(classes)
     else:
         labels = _match_folders(taxonomy, root, dict(zip(placed, paths, strict=True)))
-    counts = [len(photos[folder]) for folder in placed]
     files = np.array([file for folder in placed for file in photos[folder]], dtype=object)
     return Listing(
         taxonomy, files, np.repeat(labels, counts, axis=0), np.repeat(np.array(parts, np.int8), counts)
@@ -65,18 +67,3 @@ def _match_folders(taxonomy: Taxonomy, root: Path, paths: dict[NamePath, NamePat
         f"parent. If the names are in another column of the file, pick the columns with {option('levels')}.",
         folders=True,
     )
-
-
-def _spell_as_in_training(parts: Sequence[int], paths: Sequence[NamePath]) -> tuple[NamePath, ...]:
-    """Makes test/Red_Fox the class of train/red fox, but leaves train/A and train/a apart."""
-    spellings: dict[NamePath, dict[str, list[str]]] = {}
-    respelled = {}
-    for part, path in sorted(zip(parts, paths, strict=True)):
-        node: NamePath = ()
-        for name in path:
-            known = spellings.setdefault(node, {}).setdefault(fold_name(name), [])
-            if name not in known and (part == TRAIN or not known):
-                known.append(name)
-            node = (*node, name if name in known else known[0])
-        respelled[path] = node
-    return tuple(respelled[path] for path in paths)

@@ -13,10 +13,11 @@ from hier_zoo.data.folders import list_folder
 from hier_zoo.data.images import IMAGE_SUFFIXES, image_shape, suffix_of
 from hier_zoo.data.official import NAMES, load_official
 from hier_zoo.data.table import list_table
-from hier_zoo.errors import InputError, nearest, option
+from hier_zoo.errors import InputError, nearest, option, require_known
 from hier_zoo.files import PathLike
 from hier_zoo.sheets.reading import is_workbook
 from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.taxonomy.readers.reading import POLICIES
 from hier_zoo.taxonomy.tree import BUILTIN
 
 DEFAULT_SIDE = 224
@@ -76,6 +77,7 @@ def load_dataset(
         "group_column": group_column,
         "split_column": split_column,
     }
+    require_known("on_conflict", on_conflict, POLICIES)
     if test is not None:
         splits.check_fraction("test", test)
     if isinstance(levels, str):
@@ -108,7 +110,7 @@ def load_dataset(
     if location.is_dir():
         _refuse_options("a folder, only to a table of image paths", path=path, **columns)
         tree = _read_taxonomy(taxonomy, levels=levels, on_conflict=on_conflict, form=form, sheet=sheet)
-        listing = list_folder(location, tree, levels or None)
+        listing = list_folder(location, tree, levels or None, on_conflict)
     elif suffix_of(location) in _NO_TABLES:
         raise InputError(f"{location} is not a table. Pass a folder of images, unpacked, or a table of them.")
     else:
