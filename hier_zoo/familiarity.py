@@ -17,7 +17,7 @@ FEWEST_HELD_OUT = 10
 LOW_SHARE = 0.01
 # New photos differ more than held-out ones, which often come from the same shoot. So it then moves this
 # share of the way down to the cosine between any two training photos.
-MARGIN = 0.25
+MARGIN = 0.2
 BLOCK_ROWS = 1024
 
 
