@@ -121,6 +121,8 @@ def assert_scores_close(first, second, tolerance=1e-5):
 def assert_batch_independent(model, images, tolerance=1e-4):
     """Each image scores the same among the others, among their negatives, and alone."""
     together = model.predict_on_batch(images)
+    largest = max(np.abs(table).max() for table in together.values())
+    tolerance *= max(1, largest)  # Rounding errors grow with the scores.
     among_negatives, alone = [], []
     for position, image in enumerate(images):
         negatives = 255 - images
