@@ -38,6 +38,10 @@ class Locator:
     def exists(self, cell: str) -> bool:
         return os.path.isfile(self._join(cell))  # noqa: PTH113
 
+    def has_name(self, cell: str) -> bool:
+        """Tells whether a photo in any folder below the root has the cell's file name."""
+        return _fold_path(read_path(cell)).rpartition("/")[2] in self._by_ending
+
     def locate(self, cells: Iterable[str]) -> list[str]:
         """Returns a path for each cell. One that is not found stays as written, to be reported later."""
         cells = list(cells)

@@ -16,6 +16,7 @@ from hier_zoo.files import PathLike
 from hier_zoo.taxonomy.names import fold_name
 
 _IMAGE_HEADING = re.compile(r"(image|img|photo|picture|file)(s|id|name|file|path)?|path|id")
+_FOLDER_HEADING = re.compile(r"(image|img|photo|file|relative|sub)?(folder|directory|dir|path)(name)?")
 _CELLS_SAMPLED = 200
 
 
@@ -42,12 +43,23 @@ def read_photo_columns(
     labels = set(map(fold_name, label_columns))
     others = [name for name in frame if name != image_column and fold_name(name) not in labels]
     parts, split_columns = read_splits(frame if split_column else frame[others], file, split_column)
-    files = locator.locate(frame[image_column])
+    files = locator.locate(_join_folders(frame, image_column, locator))
     if not split_columns:
         parts = read_folder_splits(files, frame)
     if (parts == parts[:1]).all():  # A table whose rows are all in one split divides nothing.
         parts = np.full(len(files), TRAIN)
     return pd.DataFrame({"file": files, "part": parts}, frame.index), [image_column, *split_columns]
+
+
+def _join_folders(frame: pd.DataFrame, image_column: str, locator: Locator) -> pd.Series:
+    """Puts each photo's folder before its name, where the table has that in a column of its own."""
+    names = frame[image_column]
+    for heading in frame.columns.drop(image_column):
+        if _FOLDER_HEADING.fullmatch(fold_name(heading)):
+            paths = (frame[heading] + "/" + names).where(frame[heading] != "", names)
+            if _holds_mostly(paths, locator.exists):
+                return paths
+    return names
 
 
 def _names_image(cell: str) -> bool:
@@ -59,10 +71,10 @@ def _find_image_column(frame: pd.DataFrame, file: Path, locator: Locator) -> str
     found = found or [name for name in frame if _IMAGE_HEADING.fullmatch(fold_name(name))]
     if len(found) > 1:
         found = [name for name in found if fold_name(name) != "id"]
+        here = [name for name in found if _holds_mostly(frame[name], locator.exists)]
+        found = here or [name for name in found if _holds_mostly(frame[name], locator.has_name)] or found
         # Such as an address beside the path of its download.
         found = [name for name in found if not _holds_mostly(frame[name], is_address)] or found
-        here = [name for name in found if _holds_mostly(frame[name], locator.exists)]
-        found = here or found
     fix = f"Name the column with {option('image_column')}."
     if len(found) > 1:
         raise InputError(

@@ -15,7 +15,11 @@ from hier_zoo.taxonomy.names import fold_name
 _SPLIT_HEADING = re.compile(
     r"(data|dataset|image)?(split|set|subset|partition|usage|fold|phase)(name|type)?|dataset|train.?(val.?)?test"
 )
-_FLAGS = dict.fromkeys(["true", "t", "yes", "y", "x"], 1) | dict.fromkeys(["false", "f", "no", "n"], 0)
+# These headings can mean nothing else, whatever the cells say.
+_CERTAIN_HEADING = re.compile(r"(data|dataset)?split|train.?(val.?)?test")
+_YES = ("true", "t", "yes", "y", "x", "wahr", "ja", "vrai", "oui", "verdadero")
+_NO = ("false", "f", "no", "n", "falsch", "nein", "faux", "non", "falso")
+_FLAGS = dict.fromkeys(_YES, 1) | dict.fromkeys(_NO, 0)
 _MOST_VALUES = 12  # A column with more is no split, unless its heading says so.
 _IF_NO_SPLIT = (
     f"If it holds classes, name it in {option('label_column')} or {option('levels')}; else delete it."
@@ -62,11 +66,17 @@ def read_folder_splits(files: list[str], frame: pd.DataFrame) -> np.ndarray:
 
 
 def _holds_flags(column: pd.Series) -> bool:
-    """Whether a heading such as `is_train` stands over cells that mostly say yes or no."""
+    """Whether a heading such as `is_train` stands over cells that say yes or no, perhaps in unknown words."""
     split = parse_split_name(str(column.name))
     if split is None or (split.rest and not fold_name(str(column.name)).startswith("is")):
         return False
-    return _parse_flags(column[column != ""]).notna().mean() > 0.5
+    cells = column[column != ""]
+    if _parse_flags(cells).notna().mean() > 0.5:
+        return True
+    # Two words under `test` may be results, such as positive and negative. One mark among blanks is none.
+    is_tick = cells.nunique() == 1 and len(cells) < len(column)
+    is_pair = cells.nunique() == 2 and split.part == TRAIN
+    return (is_tick or is_pair) and not split.is_everyday and not any(map(parse_split_name, cells))
 
 
 def _parse_flags(column: pd.Series) -> pd.Series:
@@ -87,7 +97,7 @@ def _holds_names(column: pd.Series, file: Path) -> bool:
     exact = [split for split in splits if not split.rest]
     has_training = any(split.part == TRAIN for split in splits)
     held = [split for split in splits if split.part != TRAIN]
-    if heading == "split" or (has_heading and exact):
+    if _CERTAIN_HEADING.fullmatch(heading) or (has_heading and exact):
         return True
     if len(splits) == len(cells) and (has_heading or (has_training and held)):
         return True

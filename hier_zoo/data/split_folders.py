@@ -74,7 +74,17 @@ class FolderTree:
             elif (partners := self._find_partners(parent, name, named)) is not None:
                 splits |= dict.fromkeys(partners, TRAIN)
                 splits[name] = split.part
+        if not parent and not splits:
+            self._refuse_unnamed_split(named)
         return splits
+
+    def _refuse_unnamed_split(self, named: dict[str, SplitName]) -> None:
+        """Refuses `train/cat` beside `unseen/cat`, which would train on both as two classes."""
+        for name, split in named.items():
+            if split.part == TRAIN and not split.rest and fold_name(name) not in self.class_names:
+                for other in sorted(self.children[()] - {name}):
+                    if set() < self._list_classes((other,)) <= self._list_classes((name,)):
+                        raise _ask_if_split(self.root / other)
 
     def _find_partners(self, parent: NamePath, name: str, named: dict[str, SplitName]) -> list[str] | None:
         """Returns the training folders that go with the held-out folder `name`, or None if it is a class.
@@ -88,6 +98,8 @@ class FolderTree:
         family = [other for other in siblings if other in named and named[other].rest == split.rest]
         strangers = {fold_name(other) for other in siblings if other not in family}
         training = [other for other in named if named[other].part == TRAIN and other in family + mirrors]
+        if not split.rest:  # `test` goes with `train`, and not with a `train_old` beside it.
+            training = [other for other in training if other in family] or training
         if len({named[other].rest for other in training}) == 1:
             holds_classes = any((*parent, other) in self.children for other in training)
             if holds_classes or (parent and not strangers):  # train/cat and test/cat; cat/train and cat/test
@@ -105,8 +117,12 @@ class FolderTree:
         has_counterpart = training or mirrors or strangers & {split.rest, *classes}
         if not has_counterpart and (split.rest or split.is_everyday):  # test tube; valid and invalid
             return None
-        raise InputError(
-            f"The folder {self.root.joinpath(*parent, name)} may be a split or a class. If it is a split, "
-            "arrange the photos as train/<class>/ and test/<class>/, or move it away if its photos have "
-            f"no labels. If it is a class, rename it or list it in a {option('taxonomy')}."
-        )
+        raise _ask_if_split(self.root.joinpath(*parent, name))
+
+
+def _ask_if_split(folder: Path) -> InputError:
+    return InputError(
+        f"The folder {folder} may be a split or a class. If it is a split, arrange the photos as "
+        "train/<class>/ and test/<class>/, or move it away if its photos have no labels. If it is a class, "
+        f"list the classes in a {option('taxonomy')}, or rename the folder that is named like a split."
+    )

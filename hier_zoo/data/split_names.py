@@ -7,13 +7,13 @@ from typing import NamedTuple
 from hier_zoo.data.listing import TEST, TRAIN, VALIDATION
 
 _PARTS = {
-    **dict.fromkeys(["train", "training", "trainval"], TRAIN),
+    **dict.fromkeys(["train", "training", "trainings", "trainval"], TRAIN),
     **dict.fromkeys(["val", "valid", "validate", "validation", "dev"], VALIDATION),
     **dict.fromkeys(["test", "testing", "eval", "evaluation", "holdout"], TEST),
 }
 # These are everyday words too: a `valid` beside `invalid` is no split.
 _EVERYDAY_WORDS = ("valid", "dev")
-_FILLER = "(?:data|dataset|set|split|image|img|photo|picture|pic|file|sample|flag|is)s?"
+_FILLER = "(?:data|dataset|set|split|image|img|photo|picture|pic|file|sample|flag|is|daten|bilder|foto)s?"
 _SPLIT_WORD = re.compile(rf"(?:{_FILLER})?({'|'.join(_PARTS)})(?:{_FILLER})?")
 
 
@@ -34,6 +34,7 @@ def parse_split_name(name: str) -> SplitName | None:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name)).casefold()
     spaced = re.sub(r"h[eo]ld[\s_-]?out", "holdout", spaced)
     spaced = re.sub(r"train[\s_+-]val\b", "trainval", spaced)
+    spaced = re.sub(r"\bdo[\s_-]not\b.*", "", spaced)  # `test (do not use)` is no `not test`.
     split_words, rest = [], []
     for word in re.findall(r"[^\W\d_]+", spaced):
         if match := _SPLIT_WORD.fullmatch(word):

@@ -99,8 +99,9 @@ def _read_species(paths: list[NamePath], levels: list[str]) -> dict[NamePath, st
         higher = plain if is_uninomial else scientific.find_open_genus(name)
         # A hybrid, or a choice of two species, has no parent if the two belong to different ones.
         lacks_parent = above[-1:] == [""] and bool(higher or re.search(r" sp\.| [x×] |/", name))
+        parents = [parent.partition(" (")[0] for parent in above]  # eBird writes `Anatidae (Ducks)`.
         # `Carex sp.` stays a class where nothing else stands for its genus.
-        if lacks_parent or (higher and (has_genus or higher in above or higher.title() in genera)):
+        if lacks_parent or (higher and (has_genus or higher in parents or higher.title() in genera)):
             meanings[path] = ""
         elif plain != name and plain in written:
             meanings[path] = plain

@@ -58,8 +58,11 @@ def _is_outline(names: np.ndarray) -> bool:
     """Tells whether blanks are a habit: they come in several runs, and no parent is ever written again."""
     gaps = _find_gaps(names)
     runs = (gaps[1:] & ~gaps[:-1]).sum()
-    if runs < 2:
-        return False
+    return runs > 1 and _writes_parents_once(names)
+
+
+def _writes_parents_once(names: np.ndarray) -> bool:
+    gaps = _find_gaps(names)
     filled = names.copy()
     _fill_outline(filled)
     for level in np.flatnonzero(gaps.any(axis=0)):
@@ -86,12 +89,15 @@ def _refuse_gaps(names: np.ndarray, rows: np.ndarray, levels: list[str]) -> None
         return
     empty = " and ".join(f"{level!r} is empty in {place}" for level, place in places.items())
     complete = [level for level in levels if level not in places]
-    message = f"{empty}, above a finer level that is filled. Write the missing names, or choose:"
-    message += f"\n  {option('levels', complete)}: do without the incomplete levels"
+    choices = [f"{option('levels', complete)}: do without the incomplete levels"]
+    # Dropping a level mislabels nothing, so it comes first unless it leaves no tree.
+    is_outline_likely = len(complete) < 2 and _writes_parents_once(names)
     _fill_outline(names)
     if not _find_gaps(names).any():
-        message += f"\n  {option('form', 'outline')}: read a blank as repeating the cell above"
-    raise InputError(message)
+        outline = f"{option('form', 'outline')}: read a blank as repeating the cell above"
+        choices.insert(0 if is_outline_likely else 1, outline)
+    problem = f"{empty}, above a finer level that is filled. Write the missing names, or choose:"
+    raise InputError("\n  ".join([problem, *choices]))
 
 
 def _find_epithet_level(names: np.ndarray, levels: list[str]) -> int | None:

@@ -35,7 +35,8 @@ _LEVEL = (
 # The words that mark a role, as patterns for `says`.
 IDS = "id|ids|index|idx|no|nr|num|number|code|key|uid|uuid|sku|wnid|identifier|slug"
 NAMES = "name|names|title|label|nom|nombre|bezeichnung"
-ITEMS = "object|product|item|article|artikel|produkt|variant"
+VARIETIES = "variety|cultivar|breed|strain|morph|sorte|rasse"
+ITEMS = f"object|product|item|article|artikel|produkt|variant|{VARIETIES}"
 PARENTS = "parent|parents|broader|hypernym|pid|from"
 CHILDREN = "child|children|narrower|hyponym|node|to|target"
 PATHS = "path|paths|breadcrumb|breadcrumbs|hierarchy|taxonomy|lineage"
@@ -46,7 +47,7 @@ REMARKS = (
 # These may be levels of a plain tree, but beside named levels they describe the thing photographed.
 TRAITS = (
     "site|locality|location|place|station|country|observer|recorder|collector|user|license|camera|sex|gender|"
-    "age|stage|behaviou?r|colou?r|size|season|brand|vendor|guess"
+    "age|stage|behaviou?r|colou?r|size|season|brand|vendor|guess|folder|directory|path|deployment"
 )
 SCIENTIFIC = "scientific|sci|latin|binomial|canonical|wissenschaftlicher|scientifique|cientifico"
 VERNACULAR = "common|com|english|vernacular|deutscher|vernaculaire|comun"
@@ -66,9 +67,11 @@ def says(heading: str, *roles: str) -> bool:
 
 
 def _find_core(heading: str) -> str:
-    """Joins the words that matter: `taxon_family_name` is `family`."""
-    words = [word for word in split_words(heading) if not re.fullmatch(f"{NAMES}|dwc|taxon", word)]
-    return "".join(words or split_words(heading)[:1])
+    """Joins the words that matter: `taxon_family_name` and `Family (Latin)` are `family`."""
+    for text in (heading.partition("(")[0], heading):
+        if words := [word for word in split_words(text) if not re.fullmatch(f"{NAMES}|dwc|taxon", word)]:
+            return "".join(words)
+    return "".join(split_words(heading)[:1])
 
 
 def find_level_number(heading: str) -> int | None:

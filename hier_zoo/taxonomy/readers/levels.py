@@ -17,7 +17,7 @@ def choose_levels(frame: pd.DataFrame, has_header: bool, reading: Reading) -> li
     """Returns the level columns, coarsest first. Refuses a table that leaves a doubt."""
     lists_photos = reading.row_per_photo or any(cells.holds_files(column) for _, column in frame.items())
     nesting = Nesting(frame)
-    candidates = _find_candidates(frame, nesting, lists_photos)
+    candidates = _find_candidates(frame, nesting, lists_photos, reading.row_per_photo)
     check_size(depth=sum(headings.names_level(heading) or not has_header for heading in candidates))
     named = _order_named(frame[candidates], nesting, lists_photos)
     doubtful = _find_doubtful(frame, candidates, named, nesting, lists_photos)
@@ -26,6 +26,8 @@ def choose_levels(frame: pd.DataFrame, has_header: bool, reading: Reading) -> li
         raise InputError(f"No column seems to hold classes. Name the levels with {option('levels')}.")
     if len(columns) == 1 and not reading.row_per_photo:
         raise InputError(f"It is a plain list. For a single level, use {option('levels', columns)}.")
+    if has_header and not named and len(columns) > 1 and frame[columns].isin(["0", "1", ""]).all(axis=None):
+        raise InputError("It has a column of 0 and 1 for each class. Write each row's class in one column.")
     if not doubtful:
         return named
     ordered = nesting.sort(columns, fixed=named)
@@ -45,12 +47,17 @@ def choose_levels(frame: pd.DataFrame, has_header: bool, reading: Reading) -> li
     )
 
 
-def _find_candidates(frame: pd.DataFrame, nesting: Nesting, lists_photos: bool) -> list[str]:
+def _find_candidates(
+    frame: pd.DataFrame, nesting: Nesting, lists_photos: bool, row_per_photo: bool
+) -> list[str]:
     """Finds the columns that could be levels. Numbers count only under the heading of a level."""
     filled = [heading for heading, column in frame.items() if cells.could_hold_classes(column)]
     worded = [heading for heading in filled if not cells.holds_numbers(frame[heading])]
     if lists_photos:
-        worded = [heading for heading in worded if not cells.holds_captions(frame[heading])] or worded
+        captions = [heading for heading in worded if cells.holds_captions(frame[heading])]
+        if not row_per_photo:  # A taxonomy may show a picture of each class.
+            captions = [heading for heading in captions if not _names_pictured_classes(frame[heading])]
+        worded = [heading for heading in worded if heading not in captions] or worded
     is_named_in_words = sum(map(headings.names_level, worded)) > 1
     candidates = []
     for heading in filled:
@@ -60,6 +67,16 @@ def _find_candidates(frame: pd.DataFrame, nesting: Nesting, lists_photos: bool) 
         if heading in worded or (is_coded and not any(nesting.mirrors(heading, other) for other in worded)):
             candidates.append(heading)
     return candidates or filled
+
+
+def _names_pictured_classes(column: pd.Series) -> bool:
+    heading = str(column.name)
+    return headings.names_leaf(heading) and not headings.says(heading, "title") and _are_short_names(column)
+
+
+def _are_short_names(column: pd.Series) -> bool:
+    names = column[column != ""]
+    return names.is_unique and names.str.count(" ").mean() <= 1
 
 
 def _order_named(frame: pd.DataFrame, nesting: Nesting, lists_photos: bool) -> list[str]:
@@ -87,6 +104,8 @@ def _find_doubtful(
         others = [heading for heading in others if not headings.says(heading, headings.VERNACULAR)]
     if len(named) > 1 or has_species or (named and lists_photos):
         others = [heading for heading in others if not headings.says(heading, headings.TRAITS)]
+    if named and lists_photos:  # Such as the name of the project, in every row.
+        others = [heading for heading in others if nesting.count_names(heading) > 1]
     if len(named) < 2:
         return others
     fitting = [heading for heading in others if _fits(heading, named, nesting)]
@@ -100,7 +119,10 @@ def _fits(heading: str, named: list[str], nesting: Nesting) -> bool:
     """Tells whether a column could be one more level among the named ones."""
     if nesting.count_names(heading) < 2:
         return False
-    if any(biology.holds_species(level) and nesting.compare(heading, level) >= 0 for level in named):
+    is_below_species = any(
+        biology.holds_species(level) and nesting.compare(heading, level) >= 0 for level in named
+    )
+    if is_below_species and not headings.says(heading, headings.VARIETIES):
         return False
     if any(nesting.mirrors(heading, level) for level in named) and not headings.names_leaf(heading):
         return False
@@ -113,7 +135,6 @@ def _is_tree(frame: pd.DataFrame, ordered: list[str], named: list[str], nesting:
     is_translated = len(ordered) > 2 and any(nesting.mirrors(*pair) for pair in pairs)
     # Any text that differs from row to row fits below the last level, so something must vouch for it.
     leaf = ordered[-1]
-    leaves = frame[leaf][frame[leaf] != ""]
-    is_bare_tree = len(ordered) == frame.shape[1] and leaves.is_unique and leaves.str.count(" ").mean() <= 1
+    is_bare_tree = len(ordered) == frame.shape[1] and _are_short_names(frame[leaf])
     is_vouched = len(named) < 2 or leaf in named or headings.names_leaf(leaf) or is_bare_tree
     return all(map(nesting.is_chain, pairs)) and is_vouched and not is_translated

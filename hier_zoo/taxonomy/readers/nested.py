@@ -83,7 +83,7 @@ def _read_nested(paths: list[NamePath], reading: Reading) -> None:
     if depth < 2:
         raise refuse_form("no class in it has children")
     if depth == 2 and reading.form in (None, "edges"):  # {"animal": ["pet"], "pet": ["cat"]} lists edges.
-        pairs = pd.DataFrame(paths, rows, ["key", "value"], dtype=object).fillna("")
+        pairs = pd.DataFrame([(*path, "")[:2] for path in paths], rows, ["key", "value"], dtype=object)
         if edges := find_edge_columns(pairs, reading, other_form="json"):
             read_edges(pairs, edges, reading)
             return
