@@ -56,11 +56,11 @@ def test_contract(name, tree, tmp_path):
     taxonomy = TREES[tree]
     model = responsive_model(name, taxonomy, dtype="float32")
     model.compile(keras.optimizers.SGD(1.0))
-    images, leaves = examples(taxonomy, 4)
+    images, leaves = examples(taxonomy, 6)
     settle_batch_norms(model, images, leaves)
     scores = raw_scores(model, images)
     assert list(scores) == taxonomy.level_names
-    assert [table.shape for table in scores.values()] == [(4, count) for count in taxonomy.slot_counts]
+    assert [table.shape for table in scores.values()] == [(6, count) for count in taxonomy.slot_counts]
     assert_batch_independent(model, images)
 
     # Standardised, these are exactly zero, which is where a vector's length has no gradient.
