@@ -5,7 +5,7 @@ CUDA_EXTRA := $(if $(filter jax,$(KERAS_BACKEND)),jax-gpu,gpu)
 GPU := $(shell test "$$(uname)" = Linux && nvidia-smi -L >/dev/null 2>&1 && echo ,$(CUDA_EXTRA))
 INSTALLED := .venv/.installed$(GPU)
 
-.PHONY: quickstart test test-all lint gpu-check reproduce-table3 reproduce tables benchmark
+.PHONY: quickstart test test-all test-hub lint gpu-check reproduce-table3 reproduce tables benchmark
 
 quickstart: $(INSTALLED)
 	$(BIN)/python experiments/quickstart.py
@@ -28,6 +28,10 @@ test-contract: $(INSTALLED)
 	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" $(CONTRACT) -p no:cacheprovider
 test-jax: $(INSTALLED)
 	KERAS_BACKEND=jax $(PYTEST) -m "both_backends and $(SELECT)" -p no:cacheprovider
+
+# Downloads the published weights. With the `hub` extra installed, it also tests timm's backbones.
+test-hub: $(INSTALLED)
+	$(BIN)/pytest -q -m slow tests/test_backbone_hub.py tests/test_backbone_vgg16_start.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

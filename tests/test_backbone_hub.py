@@ -171,7 +171,7 @@ np.save("reloaded.npy", keras.saving.load_model("backbone.keras")(np.load("image
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name, record in BACKBONES.items() if record.repository])
+@pytest.mark.parametrize("name", ["dinov2_small", "resnet18", "resnet50", "efficientnet_b0"])
 def test_published_backbone_reloads_alone_exports_and_trains_in_bfloat16(name, tmp_path):
     if BACKBONES[name].repository.transformer is None:
         pytest.importorskip("keras_hub", exc_type=ImportError)

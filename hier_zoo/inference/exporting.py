@@ -21,7 +21,7 @@ def export(
 
     Its signatures are `serving_default` (uint8 `images` to names and probabilities by level), `from_files`
     (the same from encoded `files`), `answers` and `answers_from_files` (names, confidences and ids),
-    and `classes`.
+    and `classes`. All but the last also give `answer`, `answer_confidence` and `status`.
     """
     saved_model.write(as_model(model), path, method=method, precision=precision)
     return Path(path)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import keras
 
 from hier_zoo._runtime.common import Tensor
-from hier_zoo._runtime.footprint import Footprint
+from hier_zoo._runtime.footprint import Footprint, count_routing_values
 from hier_zoo.backbones.base import SMALLEST_SIDE
 from hier_zoo.backbones.trunk import PAPER_SIDE, Trunk, spread
 from hier_zoo.layers import CapsuleLengths, PrimaryCapsules
@@ -115,9 +115,8 @@ def require_fit(
         levels = zip(wiring(classes, dims), classes, dims, parent_counts, strict=True)
         for (inputs, input_dim), count, dim, parents in levels:
             weights += inputs * input_dim * count * dim
-            # A round keeps two vectors and about six scalars per vote; attention keeps three tables.
-            per_vote = iterations * (2 * min(input_dim, dim) + 6)
-            values += inputs * count * per_vote + 3 * heads * count * parents
+            values += count_routing_values(inputs, input_dim, count, dim, iterations)
+            values += 3 * heads * count * parents  # Attention keeps three tables.
         return Footprint(weights, values)
 
     def shrink_capsules() -> Iterator[tuple[str, Footprint]]:
