@@ -39,10 +39,12 @@ def test_a_picture_of_each_class_does_not_cost_the_leaves(tmp_path):
 
 def test_a_remark_in_brackets_does_not_hide_a_heading(tmp_path):
     text = (
-        "Order,Family (Latin),Family (English),Species (Latin),Species (English)\n"
-        "P,Paridae,Tits,Parus major,Great tit\nA,Anatidae,Ducks,Anas crecca,Teal"
+        "Order,Family (Latin),Family (English),Species (English),Species (Latin)\n"
+        "P,Paridae,Tits,Great tit,Parus major\nA,Anatidae,Ducks,Teal,Anas crecca"
     )
     assert read_leaves(tmp_path, text) == ["P > Paridae > Parus major", "A > Anatidae > Anas crecca"]
+    text = "Category (sub),Category (main)\nBoot,Shoes\nTote,Bags"
+    assert read_leaves(tmp_path, text) == ["Shoes > Boot", "Bags > Tote"]
 
 
 def test_a_bird_known_only_to_its_family_is_no_species(tmp_path):
@@ -72,6 +74,18 @@ def test_a_column_of_folders_tells_namesakes_apart_and_is_no_level(tmp_path):
 def test_a_column_with_one_value_is_no_level_of_a_photo_table(tmp_path):
     text = "file,survey,label\n1.jpg,Alps,deer\n2.jpg,Alps,fox\n3.jpg,Alps,fox"
     assert read_labels(tmp_path, text, ["1.jpg", "2.jpg", "3.jpg"]) == ["deer", "fox", "fox"]
+
+
+@pytest.mark.parametrize("heading", ["annotator", "checked by", "prediction"])
+def test_a_column_about_the_labelling_is_no_level(tmp_path, heading):
+    text = f"file,label,{heading}\n1.jpg,cat,A\n2.jpg,dog,A\n3.jpg,owl,B\n4.jpg,owl,B"
+    assert read_labels(tmp_path, text, ["1.jpg", "2.jpg", "3.jpg", "4.jpg"]) == ["cat", "dog", "owl", "owl"]
+
+
+def test_several_labels_in_a_cell_are_not_taken_for_a_path(tmp_path):
+    text = "file,labels\n1.jpg,cat|dog\n2.jpg,cat|owl\n3.jpg,dog"
+    with pytest.raises(InputError, match="Row 2 lists several paths"):
+        read_labels(tmp_path, text, ["1.jpg", "2.jpg", "3.jpg"])
 
 
 def test_a_column_per_class_is_refused(tmp_path):

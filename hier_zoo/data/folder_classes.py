@@ -60,7 +60,7 @@ def _find_namesakes(paths: Sequence[NamePath]) -> list[list[NamePath]]:
 
 def _move_to_majority(namesakes: list[list[NamePath]], votes: Counter[NamePath]) -> dict[NamePath, NamePath]:
     """Sends each leaf to its namesake with the most training photos."""
-    moves = {}
+    moves: dict[NamePath, NamePath] = {}
     for leaves in namesakes:
         winner, *others = sorted(leaves, key=votes.__getitem__, reverse=True)
         if votes[winner] == votes[others[0]]:

@@ -26,7 +26,9 @@ def repeats_rank(heading: str, stated: list[str]) -> bool:
 
 def order_ranks(frame: pd.DataFrame, nesting: Nesting, lists_photos: bool) -> list[str]:
     """Returns the columns that are named after ranks, in the order of the ranks."""
-    ranks = {rank: heading for heading in reversed(frame.columns) if (rank := find_rank(heading)) is not None}
+    # Of `Species (English)` and `Species (Latin)`, the second names the rank.
+    preferred = sorted(frame.columns, key=lambda heading: headings.says(heading, headings.VERNACULAR))
+    ranks = {rank: heading for heading in reversed(preferred) if (rank := find_rank(heading)) is not None}
     taxa = list(filter(headings.names_taxon, frame.columns))
     # Without its genus, an epithet does not tell one species from another.
     has_epithets = SPECIES in ranks and scientific.are_epithets(cells.sample_names(frame[ranks[SPECIES]]))

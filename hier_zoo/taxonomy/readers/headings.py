@@ -47,7 +47,8 @@ REMARKS = (
 # These may be levels of a plain tree, but beside named levels they describe the thing photographed.
 TRAITS = (
     "site|locality|location|place|station|country|observer|recorder|collector|user|license|camera|sex|gender|"
-    "age|stage|behaviou?r|colou?r|size|season|brand|vendor|guess|folder|directory|path|deployment"
+    "age|stage|behaviou?r|colou?r|size|season|brand|vendor|guess|path|deployment|"
+    "annotator|labell?er|by|prediction|predicted"
 )
 SCIENTIFIC = "scientific|sci|latin|binomial|canonical|wissenschaftlicher|scientifique|cientifico"
 VERNACULAR = "common|com|english|vernacular|deutscher|vernaculaire|comun"
@@ -68,7 +69,10 @@ def says(heading: str, *roles: str) -> bool:
 
 def _find_core(heading: str) -> str:
     """Joins the words that matter: `taxon_family_name` and `Family (Latin)` are `family`."""
-    for text in (heading.partition("(")[0], heading):
+    before, _, remark = heading.partition("(")
+    if says(remark, _COARSER, _FINER):  # `Category (sub)` is `subcategory`.
+        before = f"{remark} {before}"
+    for text in (before, heading):
         if words := [word for word in split_words(text) if not re.fullmatch(f"{NAMES}|dwc|taxon", word)]:
             return "".join(words)
     return "".join(split_words(heading)[:1])

@@ -54,7 +54,7 @@ def read_paths(lines: pd.Series, separator: str, reading: Reading) -> None:
             )
         paths[line] = tuple(names)
     if reading.form != "paths":
-        _refuse_doubtful_paths(lines, {line: path for line, path in paths.items() if path})
+        _refuse_doubtful_paths(lines, {line: path for line, path in paths.items() if path}, separator)
     settle_paths(lines.index.tolist(), [paths[line] for line in lines], reading, stated=True)
 
 
@@ -71,7 +71,7 @@ def _drop_ids(lines: Sequence[str]) -> list[str]:
     return [line[match.end() :] if match else line for line, match in zip(lines, matches, strict=True)]
 
 
-def _refuse_doubtful_paths(lines: pd.Series, paths: dict[str, NamePath]) -> None:
+def _refuse_doubtful_paths(lines: pd.Series, paths: dict[str, NamePath], separator: str) -> None:
     """Refuses numbers that may be ids, and cells that may list several paths, as shops export them."""
     as_written = f"If the names are right as they stand, use {option('form', 'paths')}."
     tops = {path[0] for path in paths.values()}
@@ -82,7 +82,8 @@ def _refuse_doubtful_paths(lines: pd.Series, paths: dict[str, NamePath]) -> None
             "If the numbers are ids, write ' - ' after each."
         )
     for line, path in paths.items():
-        if any(", " in name and name.rpartition(", ")[2] in tops for name in path[:-1]):
+        has_second_top = separator == "|" and not tops.isdisjoint(set(path) - {path[0]})
+        if has_second_top or any(", " in name and name.rpartition(", ")[2] in tops for name in path[:-1]):
             raise InputError(
                 f"Row {(lines == line).idxmax()} lists several paths: {line!r}. Keep one.\n{as_written}"
             )
