@@ -67,6 +67,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos")
     parser.add_argument("--taxonomy")
+    parser.add_argument("--on-conflict", default="error")
     parser.add_argument("--effort")
     parser.add_argument("--models", default="ba_cnn")
     parser.add_argument("--unrelated", help="A folder of photos of other things.")
@@ -74,7 +75,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--no-probes", dest="probes", action="store_false")
     arguments = parser.parse_args()
-    whole = hier_zoo.load_dataset(arguments.photos, taxonomy=arguments.taxonomy)
+    whole = hier_zoo.load_dataset(arguments.photos, taxonomy=arguments.taxonomy, on_conflict=arguments.on_conflict)
     print(whole)
     for count in arguments.per_class.split(","):
         rows = []
