@@ -75,7 +75,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--no-probes", dest="probes", action="store_false")
     arguments = parser.parse_args()
-    whole = hier_zoo.load_dataset(arguments.photos, taxonomy=arguments.taxonomy, on_conflict=arguments.on_conflict)
+    whole = hier_zoo.load_dataset(
+        arguments.photos, taxonomy=arguments.taxonomy, on_conflict=arguments.on_conflict
+    )
     print(whole)
     for count in arguments.per_class.split(","):
         rows = []

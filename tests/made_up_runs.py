@@ -43,7 +43,7 @@ def made_up_run(taxonomy, count=200, lead=2.0, partial=0.1, calibrated=True, epo
             "options": options,
             "recipe": {"name": "tuned", "decoder": "best_path"},
             "seed": 0,
-            "data": {"name": "<photos>", "train": 1000},
+            "data": {"name": "<photos>", "train": 1000, "validation": 100},
         },
         environment={"hardware": "a CPU", "backend": "jax", "versions": {"keras": "3"}},
         history=history.assign(epoch=np.arange(epochs) + 1),

@@ -46,6 +46,9 @@ def birds(tmp_path_factory):
         rows.append((file.relative_to(folder), family, species, number // 6))
     (folder / "new_photos").mkdir()
     shutil.copy(file, folder / "new_photos" / "wren.jpg")
+    shutil.copy(file, folder / "new_photos" / "apple.jpg")
+    for family, species in SPECIES:
+        shutil.copytree(folder / "photos" / species, folder / "groceries" / "birds" / family / species)
     pd.DataFrame(SPECIES, columns=["family", "species"]).to_excel(folder / "species.xlsx", index=False)
     pd.DataFrame(rows, columns=["file", "category", "type", "product"]).to_csv(
         folder / "products.csv", index=False

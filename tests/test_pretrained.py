@@ -166,7 +166,7 @@ def test_only_new_photos_are_computed_and_the_cache_is_bounded(monkeypatch, tmp_
         return sum(computed)
 
     assert [count_computed(rows) for rows in (slice(30), slice(40), slice(39, 0, -1))] == [30, 10, 0]
-    monkeypatch.setattr(feature_store, "MOST_BYTES", 25 * SIDE * SIDE * 3 * 2)
+    monkeypatch.setattr(feature_store, "MOST_BYTES", 25 * SIDE * SIDE * 3 * 4)
     assert [count_computed(rows) for rows in (slice(5), slice(40, 60), slice(5), slice(5, 8))] == [
         0,
         20,

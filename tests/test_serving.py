@@ -53,7 +53,8 @@ print(json.dumps([{key: plain(value) for key, value in batch.items()} for batch 
 def test_the_saved_model_answers_alike_in_a_process_without_hier_zoo(model, served, tmp_path):
     np.save(tmp_path / "images.npy", IMAGES)
     one, seven = run_python(WITHOUT_HIER_ZOO, served, tmp_path / "images.npy")
-    assert set(one) == {f"{level}_{kind}" for level in LEVELS for kind in ("name", "probabilities")}
+    by_level = {f"{level}_{kind}" for level in LEVELS for kind in ("name", "probabilities")}
+    assert set(one) == by_level | {"answer", "answer_confidence", "status"}
     assert_served_as_predicted(seven, model, IMAGES)
     for level in LEVELS:
         assert one[f"{level}_name"] == seven[f"{level}_name"][:1]
@@ -146,7 +147,8 @@ def test_brief_answers_are_those_of_predict(model, served):
         Image.fromarray(image).save(file, "PNG")
     from_files = serve(served, "answers_from_files", files=[file.getvalue() for file in files])
     for outputs in (serve(served, "answers", images=IMAGES), from_files):
-        assert len(outputs) == 3 * len(LEVELS)
+        assert len(outputs) == 3 * len(LEVELS) + 3
+        assert outputs["answer"] == expected["answer"].tolist() and set(outputs["status"]) == {"leaf"}
         ids = RAGGED.encode(expected[LEVELS])
         for level, column in zip(LEVELS, ids.T, strict=True):
             assert outputs[f"{level}_name"] == expected[level].tolist()

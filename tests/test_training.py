@@ -254,7 +254,8 @@ def test_photos_are_loaded_at_the_size_that_the_model_needs(tmp_path):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         pixels = np.random.default_rng(number).integers(0, 256, (250, 300, 3), np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.jpg")
-    assert load_for_training("ba_cnn", tmp_path, "tuned", {}).input_shape == (64, 64, 3)
+    assert load_for_training("ba_cnn", tmp_path, "tuned", {}).input_shape == (224, 224, 3)
+    assert load_for_training("ba_cnn", tmp_path, "tuned", {"width": 0.5}).input_shape == (64, 64, 3)
     options = {"backbone": "dinov2_small"}
     data = load_for_training("ba_cnn", tmp_path, "tuned", options)
     assert data.input_shape[0] == resolve_recipe("ba_cnn", data, "tuned", options).options["backbone_size"]

@@ -33,7 +33,7 @@ def step(name, machine):
     if not tried:
         return
     xla = min(tried, key=lambda setting: tried[setting]["ms"])
-    theirs, ours = [tried[xla]], {dtype: [] for dtype in (machine["dtype"], "float32")}
+    theirs, ours = [tried[xla]], {dtype: [] for dtype in machine["dtypes"]}
     # The sides take turns, so that a busy neighbour slows both. One turn of a very slow case is enough.
     is_slow = tried[xla]["ms"] > 5000 or tried[xla]["compile_s"] > 45
     for turn in range(1 if machine["gpu"] or is_slow else TURNS):

@@ -59,7 +59,8 @@ CASES = {
 
 def machine():
     found = {"hardware": hardware.describe(), "backend": keras.backend.backend(), "gpu": hardware.has_gpu()}
-    return found | {"dtype": hardware.fastest_dtype(), "models": hier_zoo.list_models()}
+    dtypes = ["float32", "mixed_bfloat16"] if hardware.has_native_bfloat16() else ["float32"]
+    return found | {"dtypes": dtypes, "models": hier_zoo.list_models()}
 
 
 def start_seconds(name, seed):

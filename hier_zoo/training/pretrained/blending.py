@@ -40,6 +40,10 @@ class Trial:
     slots: np.ndarray
     head_scores: list[np.ndarray]
 
+    @property
+    def members(self) -> list[Linear]:
+        return [member for member in self.classifiers if member.blends]
+
 
 @dataclass(frozen=True)
 class Shares:
@@ -67,7 +71,7 @@ def fit_shares(taxonomy: Taxonomy, trials: Sequence[Trial], head_levels: Sequenc
     for trial in trials:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(mark_answerable(taxonomy, trial)))
         rows = rows[:most_rows]
-        scored = [(member.level, member.score(trial.features[rows])) for member in trial.classifiers]
+        scored = [(member.level, member.score(trial.features[rows])) for member in trial.members]
         scored += [(level, trial.head_scores[level][rows]) for level in head_levels]
         tables.append(
             np.stack([_along_paths(taxonomy, level, table, trial.taught) for level, table in scored])
@@ -79,7 +83,7 @@ def fit_shares(taxonomy: Taxonomy, trials: Sequence[Trial], head_levels: Sequenc
     # In equal units, the prior that draws the shares together treats all members alike.
     units = np.maximum(-by_member.mean(axis=(1, 2)), 1e-6)
     scales = fit_scales(by_member / units[:, None, None], np.concatenate(allowed, axis=1)) / units
-    count = len(trials[0].classifiers)
+    count = len(trials[0].members)
     heads = np.zeros(taxonomy.depth)
     heads[list(head_levels)] = scales[count:]
     return Shares(scales[:count].tolist(), heads.tolist())

@@ -11,7 +11,6 @@ from hier_zoo.errors import InputError
 from hier_zoo.files import cache_folder
 
 MOST_BYTES = 4 * 2**30
-STORED_DTYPE = np.float16
 # Seconds to wait while another process writes.
 PATIENCE = 600
 
@@ -27,20 +26,15 @@ class FeatureStore:
         row = self.database.execute(
             "SELECT vector FROM vectors WHERE key = ?", [self._key(digest)]
         ).fetchone()
-        return row and np.frombuffer(row[0], STORED_DTYPE)
+        return row and np.frombuffer(row[0], np.float32)
 
-    def write(self, digests: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """Stores vectors at once, so that a killed run keeps them. Returns them as `read` will."""
-        rounded = vectors.reshape(len(vectors), -1).astype(STORED_DTYPE)
-        if not np.isfinite(rounded).all():  # A user's own backbone may exceed half precision.
-            return vectors.reshape(len(vectors), -1)
-        rows = [
-            (self._key(digest), vector.tobytes()) for digest, vector in zip(digests, rounded, strict=True)
-        ]
+    def write(self, digests: np.ndarray, vectors: np.ndarray) -> None:
+        """Stores vectors at once, so that a killed run keeps them."""
+        pairs = zip(digests, vectors.astype(np.float32), strict=True)
+        rows = [(self._key(digest), vector.tobytes()) for digest, vector in pairs]
         with self.database:
             self.database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
         self.mark_used(digests)
-        return rounded
 
     def mark_used(self, digests: np.ndarray) -> None:
         """Keeps the times in a table of their own, so that reading rewrites no vector."""

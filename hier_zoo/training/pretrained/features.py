@@ -79,7 +79,8 @@ class FeatureCache:
         with tqdm(total=len(rows), mininterval=pause, maxinterval=pause, **shown) as bar:
             for vectors in batches.batches(self.extractor, lazy):
                 batch_rows = rows[done : done + len(vectors)]
-                features[batch_rows] = store.write(digests[batch_rows], vectors)
+                features[batch_rows] = vectors.reshape(len(vectors), -1)
+                store.write(digests[batch_rows], vectors)
                 done += len(vectors)
                 bar.update(len(vectors))
 

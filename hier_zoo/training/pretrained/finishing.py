@@ -63,8 +63,9 @@ class Finisher:
         shares = blending.fit_shares(taxonomy, trials, levels) if trials else None
         if shares:
             run.calibration = self._calibrate(trials, shares)
-        shares = shares or blending.guess_shares(taxonomy, classifiers, features)
-        layer = blending.make_layer(taxonomy, classifiers, taught, shares, features.shape[1])
+        members = [member for member in classifiers if member.blends]
+        shares = shares or blending.guess_shares(taxonomy, members, features)
+        layer = blending.make_layer(taxonomy, members, taught, shares, features.shape[1])
         run.model = blending.attach(run.model, layer)
 
         if run.held_out:
@@ -113,7 +114,7 @@ class Finisher:
         taxonomy, scores, labels = self.run.taxonomy, [], []
         for trial in trials:
             width, rows = trial.features.shape[1], blending.mark_answerable(taxonomy, trial)
-            layer = blending.make_layer(taxonomy, trial.classifiers, trial.taught, shares, width)
+            layer = blending.make_layer(taxonomy, trial.members, trial.taught, shares, width)
             blended = blending.apply_layer(taxonomy, layer, trial.features, trial.head_scores)
             scores.append([table[rows] for table in blended.values()])
             labels.append(taxonomy.to_ids(trial.slots[rows]))

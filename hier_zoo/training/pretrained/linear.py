@@ -24,13 +24,14 @@ BLOCK_ROWS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """Scores the slots of one `level` from some `columns` of the features."""
+    """Scores the slots of a `level` from some `columns` of the features. Unless it `blends`, it is a probe."""
 
     name: str
     level: int
     columns: slice
     kernel: np.ndarray
     bias: np.ndarray
+    blends: bool
 
     def score(self, features: np.ndarray) -> np.ndarray:
         return features[:, self.columns] @ self.kernel + self.bias
@@ -77,7 +78,7 @@ def fit_classifiers(
     levels: Sequence[int],
     balanced: bool,
 ) -> list[Linear]:
-    """Fits every kind of classifier to each of the `parts` of the features, and LDA also to all of them.
+    """Fits classifiers to each of the `parts` of the features, and at the leaves also to all of them.
 
     Rows whose `slots` are all -1 are left out, so that a fold needs no copy of the features.
     """
@@ -90,12 +91,15 @@ def fit_classifiers(
         for columns in [*parts, whole] if is_leaf_level and len(parts) > 1 else parts:
             shrinkages = LEAF_SHRINKAGES if is_leaf_level else COARSE_SHRINKAGES
             fits = list(_fit_lda(means[:, columns], covariance[columns, columns], shrinkages))
-            if is_leaf_level and columns in parts:
+            lda_count = len(fits)
+            if is_leaf_level:
                 fits += _fit_regressions(features[:, columns], classes, balanced)
-            for name, kernel, bias in fits:
+            for number, (name, kernel, bias) in enumerate(fits):
                 # A slot without a class takes the last one's weights. The blend rules out its paths.
-                kernel = kernel[:, classes.of_slots].astype(np.float32)
-                classifiers.append(Linear(name, level, columns, kernel, bias[classes.of_slots].astype("f")))
+                by_slot = [values[..., classes.of_slots].astype(np.float32) for values in (kernel, bias)]
+                # The regression on all parts is the usual probe. The blend has those on each part.
+                blends = number < lda_count or columns in parts
+                classifiers.append(Linear(name, level, columns, by_slot[0], by_slot[1], blends))
     return classifiers
 
 
