@@ -43,7 +43,8 @@ def test_from_photos_and_a_sheet_to_answers(tmp_path):
             cell.data_type = "s"
     book.save(tmp_path / "labels.xlsx")
     table, run = tmp_path / "labels.xlsx", tmp_path / "run"
-    small = ["--set", "width=0.06", "--set", "learning-rate=0.01", "--backbone", "base_b", "--epochs", 15]
+    small = ["--set", "width=0.125", "--set", "learning-rate=0.003", "--backbone", "base_b", "--epochs", 25]
+    small += ["--batch-size", 16]
     reading = ["--levels", ",".join(RAGGED.level_names), "--on-conflict", "separate"]
     assert "exact_match" in command("train", table, "--out", run, *reading, *small)
     assert "famille é" in (run / "report.html").read_text()

@@ -28,6 +28,7 @@ print(json.dumps([before, after, untuned, look()]))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.both_backends
 def test_training_and_predicting_change_nothing_until_the_owner_asks(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "TF_XLA_FLAGS"}

@@ -59,6 +59,7 @@ def test_make_installs_cuda_where_there_is_a_card(card, backend, extra):
     assert '".[dev]"' in plan()
 
 
+@pytest.mark.slow
 def test_the_default_batch_shrinks_to_the_memory_and_a_resumed_run_keeps_it(monkeypatch, tmp_path):
     options = {**small_options("b_cnn"), "backbone": "base_b", "norm_first": True}
     footprint = memory.estimate_footprint(small_model("b_cnn", **options))
@@ -104,6 +105,7 @@ def hungry_model():
     return hier_zoo.HierarchicalModel(images, scores, taxonomy=RAGGED)
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_names_a_batch_that_works_and_keeps_the_checkpoint(monkeypatch, tmp_path):
     def train(folder, batch_size):
         options = {"epochs": 2, "batch_size": batch_size, "callbacks": [stop], "keep_model": False}

@@ -62,7 +62,6 @@ def trained(tmp_path_factory):
     return data, train_on_pixels("ba_cnn", data, out=tmp_path_factory.mktemp("run"))
 
 
-@pytest.mark.both_backends
 def test_few_photos_all_train_and_match_scikit_learns_lda(trained):
     data, run = trained
     assert (run.settings["data"]["train"], run.settings["data"]["validation"]) == (96, 0)

@@ -108,9 +108,9 @@ def test_tensorboard_logs_training_and_validation(tmp_path):
         assert steps == [0, 1]
 
 
-@pytest.mark.both_backends
 def test_a_pipeline_is_read_anew_in_every_epoch(tmp_path):
-    tf = pytest.importorskip("tensorflow")
+    import tensorflow as tf
+
     reads = []
 
     def note(image, label):

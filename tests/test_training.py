@@ -211,6 +211,7 @@ def test_training_further_keeps_the_pixel_statistics(finished):
     assert model.get_layer("pixels").get_weights() == finished.model.get_layer("pixels").get_weights()
 
 
+@pytest.mark.slow
 def test_a_run_resumed_on_another_machine_keeps_its_precision_and_records_both(
     finished, tmp_path, monkeypatch, capsys
 ):

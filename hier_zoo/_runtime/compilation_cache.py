@@ -38,24 +38,24 @@ def enable() -> None:
             (_enable_on_jax if hardware.backend() == "jax" else _enable_on_tensorflow)(folder)
 
 
-def retry_past_bad_entry(fit: Callable[[], Result], optimizer: keras.Optimizer) -> Result:
-    """Calls `fit`. If its very first step fails, empties our cache of TensorFlow and calls it once more.
+def retry_past_bad_entry(work: Callable[[], Result], optimizer: keras.Optimizer) -> Result:
+    """Does `work`. If it fails before `optimizer` takes a step, empties our cache and does it once more.
 
     TensorFlow stops at an entry that it cannot load, where JAX compiles anew.
     """
     flag = _OUR_FLAG.search(os.environ.get("TF_XLA_FLAGS", ""))
     if not flag or hardware.backend() != "tensorflow":
-        return fit()
+        return work()
     steps_before = int(optimizer.iterations.numpy())
     try:
-        return fit()
+        return work()
     except Exception as error:
         entries = list(Path(flag[1]).glob("*.pb"))
         if hardware.is_out_of_memory(error) or optimizer.iterations.numpy() > steps_before or not entries:
             raise
     for entry in entries:
         entry.unlink(missing_ok=True)
-    return fit()
+    return work()
 
 
 def _enable_on_jax(folder: Path) -> None:

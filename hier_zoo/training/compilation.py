@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hier_zoo._runtime import batches, devices
+from hier_zoo._runtime.compilation_cache import retry_past_bad_entry
 from hier_zoo._runtime.process import borrowing_generators
 from hier_zoo.data.pixels import Images
 from hier_zoo.models.model import HierarchicalModel
@@ -25,7 +26,9 @@ class Trainer:
     def compute_scores(self, inputs: Images) -> dict[str, np.ndarray]:
         """Returns raw scores by level, from the step's current weights."""
         _copy_state(self.step, self.local)
-        outputs = batches.outputs(self.local.forward, inputs)
+        outputs = retry_past_bad_entry(
+            lambda: batches.outputs(self.local.forward, inputs), self.step.optimizer
+        )
         return {level: outputs[level] for level in self.step.taxonomy.level_names}
 
 

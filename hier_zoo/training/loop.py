@@ -132,6 +132,8 @@ class Loop:
                 callbacks=callbacks,
                 verbose=0,
             ).history
+        if "loss" not in logs:  # Keras takes TensorFlow's error at a truncated file for the end of the data.
+            raise RuntimeError(f"Epoch {epoch + 1} ended before its first step.")
         return {name: float(values[-1]) for name, values in logs.items()}
 
     def _find_last_rate(self, epoch: int) -> float:

@@ -24,7 +24,7 @@ BLOCK_ROWS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """Scores the slots of a `level` from some `columns` of the features. Unless it `blends`, it is a probe."""
+    """Scores a `level` from some `columns` of the features. Unless it `blends`, it is only a probe."""
 
     name: str
     level: int
