@@ -15,6 +15,8 @@ from experiments.benchmarks.timing import median_seconds
 from hier_zoo import Taxonomy
 from hier_zoo.decoding import METHODS
 
+load_small = partial(hier_zoo.load_dataset, largest_side=64)
+
 LEVELS = ["order", "family", "genus", "species"]
 
 
@@ -67,11 +69,11 @@ def photos(folder, count, size):
         "class": [f.parts[-2] for f in files],
     }
     pd.DataFrame(table).to_csv(folder / "photos.csv", index=False)
-    yield f"Load a folder of {label} JPEGs", median_seconds(partial(hier_zoo.load_dataset, folder), 1)
-    yield f"The {label} folder again", median_seconds(partial(hier_zoo.load_dataset, folder), 3)
+    yield f"Load a folder of {label} JPEGs", median_seconds(partial(load_small, folder), 1)
+    yield f"The {label} folder again", median_seconds(partial(load_small, folder), 3)
     yield (
         f"Load a table of {label} JPEGs",
-        median_seconds(partial(hier_zoo.load_dataset, folder / "photos.csv"), 1),
+        median_seconds(partial(load_small, folder / "photos.csv"), 1),
     )
 
 

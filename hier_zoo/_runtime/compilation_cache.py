@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import keras
 
@@ -38,10 +38,13 @@ def enable() -> None:
             (_enable_on_jax if hardware.backend() == "jax" else _enable_on_tensorflow)(folder)
 
 
-def retry_past_bad_entry(work: Callable[[], Result], optimizer: keras.Optimizer) -> Result:
+def retry_past_bad_entry(
+    work: Callable[[], Result], optimizer: keras.Optimizer, make_function: Callable[..., Any]
+) -> Result:
     """Does `work`. If it fails before `optimizer` takes a step, empties our cache and does it once more.
 
-    TensorFlow stops at an entry that it cannot load, where JAX compiles anew.
+    TensorFlow stops at an entry that it cannot load, where JAX compiles anew. It also remembers the
+    failure, so `make_function`, a Keras model's `make_train_function` or its like, has to trace anew.
     """
     flag = _OUR_FLAG.search(os.environ.get("TF_XLA_FLAGS", ""))
     if not flag or hardware.backend() != "tensorflow":
@@ -55,6 +58,7 @@ def retry_past_bad_entry(work: Callable[[], Result], optimizer: keras.Optimizer)
             raise
     for entry in entries:
         entry.unlink(missing_ok=True)
+    make_function(force=True)
     return work()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,9 @@ class Trainer:
     def compute_scores(self, inputs: Images) -> dict[str, np.ndarray]:
         """Returns raw scores by level, from the step's current weights."""
         _copy_state(self.step, self.local)
-        outputs = retry_past_bad_entry(
-            lambda: batches.outputs(self.local.forward, inputs), self.step.optimizer
-        )
+        forward = self.local.forward
+        run = partial(batches.outputs, forward, inputs)
+        outputs = retry_past_bad_entry(run, self.step.optimizer, forward.make_predict_function)
         return {level: outputs[level] for level in self.step.taxonomy.level_names}
 
 

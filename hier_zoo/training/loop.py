@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,8 @@ class Loop:
         recorder = keras.callbacks.LambdaCallback(on_epoch_begin=record_level_weights)
         began = time.perf_counter()
         callbacks = [*self._make_level_schedule(), *watchers, recorder]
-        logs = retry_past_bad_entry(lambda: self._fit(epoch, callbacks), self.step.optimizer)
+        fit = partial(self._fit, epoch, callbacks)
+        logs = retry_past_bad_entry(fit, self.step.optimizer, self.step.make_train_function)
         row["seconds"] = time.perf_counter() - began
         row["learning_rate"] = self._find_last_rate(epoch)
         row |= logs
