@@ -79,7 +79,7 @@ class Review:
 
     def find_unfamiliar(self, most: int) -> pd.DataFrame:
         """Gives truth and answer by row, for the first images that the model calls unfamiliar."""
-        rows = [] if self.unfamiliar is None else np.flatnonzero(self.unfamiliar)[:most]
+        rows = np.flatnonzero(False if self.unfamiliar is None else self.unfamiliar)[:most]
         return pd.DataFrame({"truth": self._true_paths, "answer": self._name_paths(self.predicted)}).iloc[
             rows
         ]
