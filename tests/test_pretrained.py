@@ -194,7 +194,8 @@ def photos(tmp_path):
     ("model", "options", "backbone", "side"),
     [
         ("ba_cnn", {}, "siglip2_and_dinov2", None),
-        ("capsnet", {}, "siglip2_and_dinov2", None),
+        ("ht_capsnet", {}, "siglip2_and_dinov2", None),
+        ("capsnet", {}, None, 64),
         ("ba_cnn", {"effort": "fast"}, "dinov2_small", 140),
         ("ba_cnn", {"effort": "strong"}, "siglip2_and_dinov2", 224),
         ("ba_cnn", {"backbone": "base_c"}, "base_c", 64),

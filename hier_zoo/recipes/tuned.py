@@ -8,6 +8,8 @@ from hier_zoo.recipes.recipe import Job, Recipe
 MOST_VALIDATION_IMAGES = 5000
 FEWEST_EPOCHS = 5
 SMALLEST_BATCH = 8
+# Their loss reads the images, so they cannot train on stored features.
+RECONSTRUCTING = ("capsnet", "h_capsnet")
 
 
 def make_recipe(job: Job) -> Recipe:
@@ -23,7 +25,8 @@ def make_recipe(job: Job) -> Recipe:
         validation=min(0.1, MOST_VALIDATION_IMAGES / job.train_images),
     )
     if job.options.get("frozen", options.get("frozen")):
-        return replace(recipe, learning_rate=0.001, blend=True, options=options | {"dropout": 0.5})
+        blend = job.model not in RECONSTRUCTING
+        return replace(recipe, learning_rate=0.001, blend=blend, options=options | {"dropout": 0.5})
 
     recipe = replace(recipe, flip=True, shift=0.125 if job.gpu else 0.07, cutout=0.4 if job.gpu else 0.0)
     if job.pretrained and not job.papers_backbone:

@@ -105,14 +105,14 @@ def train(
     hardware.warn_of_unused_gpu()
     check_count(devices, recipe.batch_size)
     xla = uses_xla(devices, jit_compile)
-    options = recipe.options
+    options, augments = recipe.options, recipe.augments
 
     @cache  # A finished run of the zoo's is returned without it.
     def get_model() -> HierarchicalModel:
         if not isinstance(model, str):
             return model
         photos = sum(len(split or ()) for split in (data.train, data.validation, data.test))
-        if verbose and (cost := describe_cost(options, photos)):
+        if verbose and (cost := describe_cost(options, photos, augments)):
             print(cost, file=sys.stderr)
         with borrowing_generators(int(seed)):
             return build(model, data.taxonomy, **options)
@@ -158,12 +158,9 @@ def _hold_out_validation(
         )
     # A blend is fitted by cross-validation, so that every photo trains, unless something needs the split.
     needs_split = recipe.patience or has_callbacks or "validation" in overrides or data.test is None
-    cross_validates = (
-        recipe.blend and recipe.options.get("frozen") and not recipe.augments and not needs_split
-    )
-    if (
-        not is_pipeline and not cross_validates
-    ):  # The split does not depend on the seed, so that runs can be compared.
+    can_blend = recipe.blend and recipe.options.get("frozen") and not recipe.augments
+    if not is_pipeline and (needs_split or not can_blend):
+        # The split does not depend on the seed, so that runs can be compared.
         data = data.with_validation(recipe.validation)
     if recipe.patience and data.validation is None:
         remedy = "validation_data=" if is_pipeline else "validation=0.1"

@@ -65,7 +65,7 @@ def choose_side(options: Mapping[str, Any]) -> int:
     return find_record(options).side or (224 if hardware.has_gpu() else 140)
 
 
-def describe_cost(options: Mapping[str, Any], photos: int) -> str | None:
+def describe_cost(options: Mapping[str, Any], photos: int, augments: bool) -> str | None:
     """Says what a pretrained transformer will download, and how long its features should take."""
     record = find_record(options)
     downloads, flops = [], 0.0
@@ -85,6 +85,8 @@ def describe_cost(options: Mapping[str, Any], photos: int) -> str | None:
         minutes = OVERHEAD * photos * flops / hardware.measure_flops() / 60
         duration = f"about {minutes:,.0f} minutes" if minutes >= 1.5 else "a minute or so"
         lines.append(f"Its features of {photos:,} photos should take {duration}, less for any seen before.")
+        if augments:
+            lines.append("With augmentation they cannot be kept, so every epoch takes that long.")
     return "\n".join(lines)
 
 
@@ -93,7 +95,7 @@ def _leaves_backbone_open(model: Any, options: Mapping[str, Any]) -> bool:
     if not isinstance(model, str) or {"backbone", "width"} & options.keys():
         return False
     defaults = registry.entry(model).defaults
-    takes_any = "frozen" in defaults and (defaults["backbone"] is None or find_record(defaults).is_papers_own)
+    takes_any = "frozen" in defaults and find_record(defaults).is_papers_own
     if "weights" not in options:
         return takes_any
     first_part = BACKBONES[STANDARD_BACKBONE].parts[0]
