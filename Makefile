@@ -53,7 +53,9 @@ reproduce-table3 reproduce: $(INSTALLED)
 tables: $(INSTALLED)
 	@$(BIN)/hier-zoo tables experiments/results --out runs/tables
 
+# The rivals are installed here, unless RIVAL_PYTHON names a Python that has them.
 benchmark: $(INSTALLED)
+	test -n "$$RIVAL_PYTHON" || $(BIN)/python -m pip install --quiet --editable ".[benchmark]"
 	$(BIN)/python -m experiments.benchmarks $(CASES)
 
 $(INSTALLED): setup.cfg

@@ -1,5 +1,6 @@
 """Times one side of one case of the training step."""
 
+import math
 import resource
 import statistics
 import time
@@ -10,11 +11,12 @@ import numpy as np
 
 import hier_zoo
 from experiments.benchmarks import plain
+from experiments.benchmarks.timing import EPOCHS
 from hier_zoo._runtime import hardware
 from hier_zoo._runtime.tf_data import with_pipelines
 from hier_zoo.studies.measures import count_flops
 
-EPOCHS = 4  # The first compiles.
+CHECKED_IMAGES = 16
 CUB_BATCH = 32 if hardware.has_gpu() else 8  # On a CPU, the plain side takes a GiB for each image.
 
 
@@ -28,8 +30,10 @@ class Case:
 
     @property
     def steps(self):
-        """In an epoch. On a CPU, BA-CNN's plain step takes many seconds."""
-        return 192 if hardware.has_gpu() else 2 if self.model == "ba_cnn" else 5
+        """In an epoch."""
+        if hardware.has_gpu():
+            return 192
+        return 20 if self.backbone == "base_b" else 6
 
     def build(self, dtype):
         backbone = self.backbone or keras.Sequential(
@@ -73,7 +77,7 @@ def start_seconds(name, seed):
     return time.perf_counter() - began - 2 * run.history["seconds"].iloc[-1]
 
 
-def ours(name, dtype):
+def time_ours(name, dtype):
     """What `hier_zoo.train` runs under the paper's recipe, data and augmentation included."""
     case = CASES[name]
     model = case.build(dtype)
@@ -82,7 +86,32 @@ def ours(name, dtype):
     return summary(case, run.history["seconds"].tolist()) | {"floor_ms": floor_ms(model, case.batch)}
 
 
-def theirs(name, jit_compile):
+def write_work(name, path):
+    """Saves what a rival needs to do the same work: the weights, the examples, and scores to agree with."""
+    case, generator = CASES[name], np.random.default_rng(0)
+    model = case.build("float32")
+    taxonomy = model.taxonomy
+    for weight in model.trainable_weights:
+        if weight.ndim == 1:  # At their starting values, a layer norm gives all capsules one length.
+            weight.assign_add(generator.normal(0, 0.1, weight.shape))
+    for layer in model.layers:
+        if isinstance(layer, keras.layers.Dropout):
+            layer.rate = 0.0
+    images, leaves = case.examples(taxonomy)
+    scores = model(images[:CHECKED_IMAGES], training=True)
+    np.savez(
+        path,
+        **{f"{layer.name}/{part.name}": part.numpy() for layer in model.layers for part in layer.weights},
+        **{f"parents{level + 1}": taxonomy.parents[level] for level in range(1, taxonomy.depth)},
+        weight_count=sum(math.prod(weight.shape) for weight in model.trainable_weights),
+        batch=case.batch,
+        images=images,
+        labels=taxonomy.leaf_slots[leaves],
+        scores=np.concatenate([scores[level] for level in taxonomy.level_names], axis=1),
+    )
+
+
+def time_plain(name, jit_compile):
     case = CASES[name]
     model = case.build("float32")
     copy, (images, leaves) = plain.plain_copy(model), case.examples(model.taxonomy)
