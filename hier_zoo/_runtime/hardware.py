@@ -105,6 +105,16 @@ def has_native_bfloat16() -> bool:
     return backend() == "tensorflow" and "avx512_bf16" in cpu_info("flags").split()
 
 
+def is_onednn_bfloat16() -> bool:
+    """Whether what is traced now goes to oneDNN's bfloat16 kernels: on TensorFlow's CPU, and outside XLA."""
+    is_turned_off = os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "0"
+    if is_turned_off or not (is_tensorflow_cpu() and has_native_bfloat16()):
+        return False
+    import tensorflow as tf
+
+    return tf.__internal__.get_enclosing_xla_context() is None
+
+
 def fastest_dtype() -> str:
     """Returns the default precision. On a CPU float32 is the faster, even where bfloat16 is native."""
     return "mixed_bfloat16" if has_gpu() and has_native_bfloat16() else "float32"

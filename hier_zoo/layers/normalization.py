@@ -20,11 +20,12 @@ class BatchNormalization(keras.layers.BatchNormalization):
         is_usual = self.axis in (-1, rank - 1) and self.center and self.scale
         has_extras = mask is not None or self.synchronized or getattr(self, "renorm", False)
         is_plain_step = training and self.trainable and is_usual and not has_extras
-        is_fusable = self.compute_dtype == "float32" and rank == 4
-        if is_plain_step and self.dtype_policy.name == "mixed_bfloat16":
-            outputs, mean, variance = self._normalize_in_one_pass(inputs)
-        elif is_plain_step and is_fusable and hardware.is_tensorflow_cpu():
+        has_kernel = hardware.is_tensorflow_cpu() and self.compute_dtype == "float32"
+        has_kernel |= self.dtype_policy.name == "mixed_bfloat16" and hardware.is_onednn_bfloat16()
+        if is_plain_step and has_kernel and rank == 4:
             outputs, mean, variance = kernels.fused_batch_norm(inputs, self.gamma, self.beta, self.epsilon)
+        elif is_plain_step and self.dtype_policy.name == "mixed_bfloat16":
+            outputs, mean, variance = self._normalize_in_one_pass(inputs)
         else:
             return super().call(inputs, training=training, mask=mask)
         for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
