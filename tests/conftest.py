@@ -19,7 +19,7 @@ def pytest_sessionstart(session):
     if dtype := session.config.getoption("--default-dtype", default=None):
         from hier_zoo._runtime import hardware
 
-        hardware.fastest_dtype = lambda: dtype
+        hardware.fastest_dtype = lambda _: dtype
     if session.config.getoption("--require-gpu", default=False):
         from hier_zoo._runtime import hardware
 

@@ -34,7 +34,7 @@ def test_winograd_equals_correlation(dtype, tile, tolerance):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "batch", "tolerance"), [("float32", 5, 2e-5), ("mixed_bfloat16", convolution.LARGE_BATCH, 2e-2)]
+    ("dtype", "batch", "tolerance"), [("float32", 5, 2e-5), ("mixed_bfloat16", 200, 2e-2)]
 )
 def test_gradients_equal_those_of_conv2d(monkeypatch, dtype, tolerance, batch):
     """On one tile and on several. The first layer's gradient passes through the second's inputs."""

@@ -15,6 +15,7 @@ import hier_zoo
 from hier_zoo import InputError, runs
 from hier_zoo._runtime import hardware
 from hier_zoo.training import memory
+from hier_zoo.training.settings import resolve_recipe
 
 ROOT = Path(__file__).parent.parent
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="CUDA's wheels are for Linux")
@@ -37,6 +38,28 @@ def test_an_unused_card_is_named_with_this_environments_pip(card, monkeypatch):
     monkeypatch.setattr(hardware, "gpus", list)
     with pytest.warns(match=f"Tesla T4: {re.escape(sys.executable)} -m pip install .*and-cuda.*cudnn"):
         hardware.warn_of_unused_gpu()
+
+
+@pytest.mark.parametrize(
+    ("flags", "onednn", "options", "dtype"),
+    [
+        ("avx2 avx512_bf16", "1", {"width": 1}, "mixed_bfloat16"),
+        ("avx2 avx512_bf16", "1", {"width": 1, "dtype": "float32"}, "float32"),
+        ("avx2 avx512_bf16", "1", {"width": 0.25}, "float32"),
+        ("avx2 avx512_bf16", "1", {"width": 1, "backbone": "resnet50"}, "float32"),
+        ("avx2 avx512_bf16", "0", {"width": 1}, "float32"),
+        ("avx2", "1", {"width": 1}, "float32"),
+    ],
+)
+def test_a_cpu_trains_in_bfloat16_only_where_that_is_faster(
+    monkeypatch, flags, onednn, options, dtype, pytestconfig
+):
+    if pytestconfig.getoption("--default-dtype"):
+        pytest.skip("The default precision is forced.")
+    monkeypatch.setattr(hardware, "gpus", list)
+    monkeypatch.setattr(hardware, "cpu_info", lambda _: flags)
+    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", onednn)
+    assert resolve_recipe("ba_cnn", small_data(), "tuned", options).options["dtype"] == dtype
 
 
 @on_linux

@@ -217,7 +217,7 @@ def test_a_run_resumed_on_another_machine_keeps_its_precision_and_records_both(
 ):
     def train_on(machine, dtype):
         monkeypatch.setattr(hardware, "describe", lambda: machine)
-        monkeypatch.setattr(hardware, "fastest_dtype", lambda: dtype)
+        monkeypatch.setattr(hardware, "fastest_dtype", lambda _: dtype)
         settings = {name: value for name, value in SETTINGS.items() if name not in ("dtype", "verbose")}
         return hier_zoo.train("ba_cnn", DATA, out=tmp_path, keep_model=False, **settings)
 

@@ -115,9 +115,10 @@ def is_onednn_bfloat16() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is None
 
 
-def fastest_dtype() -> str:
-    """Returns the default precision. On a CPU float32 is the faster, even where bfloat16 is native."""
-    return "mixed_bfloat16" if has_gpu() and has_native_bfloat16() else "float32"
+def fastest_dtype(is_wide_3x3: bool) -> str:
+    """Returns the default precision. On a CPU, bfloat16 is for backbones of wide 3×3 convolutions."""
+    pays = has_native_bfloat16() if has_gpu() else is_wide_3x3 and is_onednn_bfloat16()
+    return "mixed_bfloat16" if pays else "float32"
 
 
 def describe() -> str:

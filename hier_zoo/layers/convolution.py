@@ -11,8 +11,9 @@ from hier_zoo._runtime.common import Tensor, serializable
 from hier_zoo.layers import winograd
 
 SMALL_TILE, LARGE_TILE = 4, 8
-# Large tiles multiply less, but make the kernel three times as large. That pays from this batch size.
-LARGE_BATCH = 64
+# Large tiles multiply less, but make the kernel three times as large. That pays in a batch of many pixels.
+MANY_PIXELS = 4096
+USUAL_BATCH = 32
 # Beyond a small tile, the transforms only pay for themselves with this many channels and filters.
 MANY_CHANNELS = 64
 # On maps beyond these sides, the backend's own convolution is the faster.
@@ -52,8 +53,7 @@ class Conv3x3(keras.layers.Conv2D):
             # Changes no value. It keeps XLA from fusing the cast into the convolution, which gives garbage.
             images = ops.clip(images, -1e30, 1e30)
         if winograd_pays:
-            is_small_batch = inputs.shape[0] is not None and inputs.shape[0] < LARGE_BATCH
-            convolved = winograd.convolve(images, kernel, SMALL_TILE if is_small_batch else LARGE_TILE)
+            convolved = winograd.convolve(images, kernel, _choose_tile(*inputs.shape[:3]))
         else:
             convolved = self.convolution_op(images, kernel)
         # Not `ops.add`: TensorFlow's CPU would sum that gradient in bfloat16, and lose most of it.
@@ -64,6 +64,12 @@ class Conv3x3(keras.layers.Conv2D):
         """Returns the side of the largest map on which `winograd` is the faster."""
         is_wide = min(self.kernel.shape[2:]) >= MANY_CHANNELS
         return LARGEST_SIDES[dtype] if is_wide else SMALL_TILE
+
+
+def _choose_tile(batch: int | None, height: int, width: int) -> int:
+    """Returns the side of `winograd`'s tiles. A batch of unknown size is taken for a usual one."""
+    pixels = (batch or USUAL_BATCH) * height * width
+    return LARGE_TILE if pixels >= MANY_PIXELS else SMALL_TILE
 
 
 def choose_convolution(config: Mapping[str, Any]) -> type[keras.layers.Conv2D]:

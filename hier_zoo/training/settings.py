@@ -27,6 +27,7 @@ from hier_zoo.training.pretrained.choice import (
 
 RECIPE_FIELDS = [field.name for field in fields(Recipe) if field.name not in ("name", "options")]
 OPTIMIZER_FIELDS = {"optimizer", "learning_rate", "weight_decay", "schedule"}
+WIDE = 0.5  # On a CPU, narrower backbones gain little from bfloat16.
 
 
 def resolve_recipe(
@@ -44,7 +45,7 @@ def resolve_recipe(
         require_known("recipe option", option, every_option)
 
     if isinstance(model, str):
-        defaults = {"dtype": hardware.fastest_dtype(), "input_shape": data.input_shape, **recipe.options}
+        defaults = {"input_shape": data.input_shape, **recipe.options}
         if options.get("backbone", defaults.get("backbone")) != defaults.get("backbone"):
             defaults.pop("weights", None)  # They belong to the recipe's own backbone.
         side = choose_side(defaults | options)
@@ -55,6 +56,7 @@ def resolve_recipe(
         defaults = {name: value for name, value in defaults.items() if name in accepted}
         options = add_published_weights(defaults | options)
         registry.check_options(model, options)
+        options = {"dtype": _choose_dtype(accepted | options), **options}
     else:
         if settings.get("blend"):
             raise InputError("blend adds a layer, so it needs a model's name and not a built model.")
@@ -129,6 +131,11 @@ def record_environment(xla: bool, devices: int) -> dict[str, Any]:
         "devices": devices,
         "versions": versions,
     }
+
+
+def _choose_dtype(options: Mapping[str, Any]) -> str:
+    is_wide_3x3 = find_record(options).is_papers_own and options.get("width", 1) >= WIDE
+    return hardware.fastest_dtype(is_wide_3x3)
 
 
 def _check_options(model: str | HierarchicalModel, data: Dataset, options: Mapping[str, Any]) -> None:
