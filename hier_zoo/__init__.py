@@ -30,6 +30,7 @@ _HOMES = {
     "register": "models",
     "HierarchicalModel": "models.model",
     "train": "training",
+    "audit": "auditing.audit",
     "Run": "runs",
     "load": "runs",
     "predict": "inference.prediction",

@@ -166,6 +166,34 @@ def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **
 
 
 @main.command()
+@click.argument("data")
+@click.option("--out", required=True, help="A .csv, .tsv or .xlsx file. The page goes beside it, as .html.")
+@click.option("--taxonomy", help="A taxonomy file or built-in name. Default: the folders or table columns.")
+@click.option("--effort", help="The pretrained backbone: fast, standard or strong.  [default: standard]")
+@click.option("--backbone", help="Another pretrained backbone.")
+@click.option("--weights", help="A local copy of the backbone's weights.")
+@click.option("--image-size", type=int, help="The side that photos are resized to.")
+@taxonomy_options
+@data_options
+def audit(data: str, out: str, **rest: Any) -> None:
+    """List probably wrong labels, photos of no class and copies. DATA is never changed."""
+    start_keras()
+    from hier_zoo.auditing.audit import MODEL, choose_options
+    from hier_zoo.auditing.writing import check_targets, locate_page
+    from hier_zoo.training import load_for_training
+
+    check_targets(out, [data, rest["taxonomy"]])
+    choice = {name: rest.pop(name) for name in ("effort", "backbone", "weights")}
+    dataset = load_for_training(MODEL, data, "tuned", choose_options(**choice), **given(rest))
+    click.echo(dataset)
+    problems = hier_zoo.audit(dataset, out, **choice)["problem"]
+    click.echo("Found:" if len(problems) else "Found nothing wrong.")
+    for problem, count in problems.value_counts(sort=False).items():
+        click.echo(f"  {count:>6,}  {problem}")
+    click.echo(f"Table: {out}\nPictures: {locate_page(out)}")
+
+
+@main.command()
 @click.argument("run")
 @click.argument("data")
 @click.option("--split", help="test, validation or train. Default: DATA's own held-out split, or all of it.")

@@ -81,13 +81,13 @@ def _add_pictures(table: pd.DataFrame, images: Any, files: Any) -> list[dict[str
     """Turns rows that are indexed by image into entries with a `picture` and a `source`."""
     entries = table.to_dict("index")
     for row, entry in entries.items():
-        entry["picture"] = "" if images is None else _encode_thumbnail(images[row])
+        entry["picture"] = "" if images is None else encode_thumbnail(images[row])
         # The folders above the class's stay private.
         entry["source"] = f"image {row}" if files is None else Path(*Path(files[row]).parts[-2:])
     return list(entries.values())
 
 
-def _encode_thumbnail(pixels: np.ndarray) -> str:
+def encode_thumbnail(pixels: np.ndarray) -> str:
     channels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]
     image = Image.fromarray(np.asarray(channels, np.uint8))
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
