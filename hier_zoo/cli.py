@@ -135,7 +135,9 @@ def main(own_files: tuple[Path, ...]) -> None:
 @click.argument("data")
 @click.option("--out", required=True, help="The run folder.")
 @click.option("--taxonomy", help="A taxonomy file or built-in name. Default: the folders or table columns.")
-@click.option("--model", default="ba_cnn", show_default=True, help="See `hier-zoo models`.")
+@click.option("--model", help="See `hier-zoo models`.  [default: ba_cnn, or that of --start-from]")
+@click.option("--start-from", help="A finished run to continue from. Its tree may differ.")
+@click.option("--renames", help="With --start-from: a table of old and new class names.")
 @click.option("--effort", help="The pretrained backbone: fast, standard or strong.  [default: standard]")
 @click.option("--backbone", help="Another backbone, such as base_c to train from scratch.")
 @click.option("--weights", help="The backbone's start: imagenet, or a local copy.")
@@ -149,19 +151,24 @@ def main(own_files: tuple[Path, ...]) -> None:
 @click.option("--test", type=float, help="The share held out for testing.  [default: 0.2]")
 @taxonomy_options
 @data_options
-def train(data: str, out: str, model: str, recipe: str, more: dict[str, Any], **rest: Any) -> None:
+def train(data: str, out: str, model: str | None, recipe: str, more: dict[str, Any], **rest: Any) -> None:
     """Train on a folder, a table of image paths or a built-in dataset.
 
     The same command resumes an unfinished run.
     """
     start_keras()
     from hier_zoo.training import load_for_training
+    from hier_zoo.training.starting.earlier import EarlierRun
 
     names = ("effort", "backbone", "weights", "epochs", "batch_size", "seed", "balance_classes")
     overrides = given({name: rest.pop(name) for name in names}) | more
-    dataset = load_for_training(model, data, recipe, overrides, **given(rest))
+    start = given({name: rest.pop(name) for name in ("start_from", "renames")})
+    earlier = EarlierRun.open(start["start_from"], Path(out)) if "start_from" in start else None
+    model = model or (earlier.model_name if earlier else "ba_cnn")
+    every_option = earlier.add_options(model, recipe, overrides) if earlier else overrides
+    dataset = load_for_training(model, data, recipe, every_option, **given(rest))
     click.echo(dataset)
-    run = hier_zoo.train(model, dataset, recipe, out, **overrides)
+    run = hier_zoo.train(model, dataset, recipe, out, **start, **overrides)
     click.echo(f"{run}\nReport: {Path(out, 'report.html')}")
 
 

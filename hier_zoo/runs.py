@@ -29,6 +29,7 @@ HISTORY = "history.csv"
 CHECKPOINT = "checkpoint.npz"
 MODEL = "model.keras"
 SCORES = "scores.npz"
+PHOTOS = "photos.npz"
 REPORT = "report.html"
 RESULT = "metrics.json"  # Written last: a run with this file is finished.
 _EXTRAS = ("probe_leaves", "unfamiliar")

@@ -84,4 +84,4 @@ def _compute_features(data: Dataset, photos: Photos, options: Mapping[str, Any],
     with borrowing_generators(0):
         cache = FeatureCache(build(MODEL, data.taxonomy, **options), verbose)
     tables = [cache.replace_images(split, part).images for part, split in photos.splits.items()]
-    return np.concatenate([np.reshape(table, (len(table), -1)) for table in tables])
+    return np.concatenate([np.asarray(table).reshape(len(table), -1) for table in tables])

@@ -56,17 +56,20 @@ class Split:
         content.update(self.labels.astype("<i4").tobytes())
         return content.hexdigest()[:16]
 
+    def mark_held_out(self, fraction: float, seed: int, name: str) -> np.ndarray:
+        """Marks about `fraction` of the rows, to serve as the split `name`."""
+        if self.identities is None and self.groups is None:
+            return splits.hold_out_by_class(self.labels, fraction, seed)
+        identities = pixels.digests(self.images) if self.identities is None else self.identities
+        lots = splits.draw_lots(identities, f"{name} {seed}")
+        return splits.hold_out_by_lot(self.labels, lots, fraction, self.groups)
+
     def divided(self, fraction: float, seed: int, name: str) -> tuple["Split", "Split | None"]:
         """Returns the rest, and about `fraction` to serve as the split `name`, if any can be spared."""
         splits.check_fraction(name, fraction)
         if not fraction:
             return self, None
-        if self.identities is None and self.groups is None:
-            held = splits.hold_out_by_class(self.labels, fraction, seed)
-        else:
-            identities = pixels.digests(self.images) if self.identities is None else self.identities
-            lots = splits.draw_lots(identities, f"{name} {seed}")
-            held = splits.hold_out_by_lot(self.labels, lots, fraction, self.groups)
+        held = self.mark_held_out(fraction, seed, name)
         if held.any():
             return self.take(~held), self.take(held)
         warnings.warn(

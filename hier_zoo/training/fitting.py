@@ -30,7 +30,7 @@ from hier_zoo.training.feeding import Feeder
 from hier_zoo.training.loop import Loop
 from hier_zoo.training.pretrained import features
 from hier_zoo.training.pretrained.finishing import Finisher, choose_folds
-from hier_zoo.training.step import Plan, assign, values_of
+from hier_zoo.training.step import Plan, Step, assign, values_of
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Fitting:
     Attributes:
         pipeline: A user's `tf.data` pipeline, for which `data.train` only stands in.
         architecture: Equal for runs that can share a compiled step, or None.
+        fresh_weights: The values that an earlier run's weights have replaced, by the `id` of their weight.
     """
 
     run: Run
@@ -52,6 +53,7 @@ class Fitting:
     devices: int
     architecture: Any
     verbose: bool
+    fresh_weights: Mapping[int, np.ndarray]
 
     def complete_run(self) -> None:
         model = self.run.model
@@ -103,7 +105,10 @@ class Fitting:
         folds = choose_folds(train) if blends and "validation" not in inputs else []
         with borrowing_trainer(model, plan, self.architecture) as trainer:
             feeder = Feeder(train, run.taxonomy, run.settings["seed"], self.pipeline)
-            fold_scores = [(rows, _score_fold(trainer, plan.recipe, feeder, rows)) for rows in folds]
+            # Heads from an earlier run know the photos of a fold already, so folds start from fresh ones.
+            state = Step(model, plan).model_state if folds and self.fresh_weights else []
+            fresh = [self.fresh_weights.get(id(weight), weight.numpy()) for weight in state]
+            fold_scores = [(rows, _score_fold(trainer, plan.recipe, feeder, rows, fresh)) for rows in folds]
             checkpoint = run.folder and run.folder / runs.CHECKPOINT
             watching = (self.callbacks, checkpoint, self._record_history, self.verbose)
             self._record_history(
@@ -165,10 +170,14 @@ class Fitting:
         }
 
 
-def _score_fold(trainer: Trainer, recipe: Recipe, feeder: Feeder, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Trains without `rows` and returns their scores. The trainer is then as it was before."""
+def _score_fold(
+    trainer: Trainer, recipe: Recipe, feeder: Feeder, rows: np.ndarray, start: list[np.ndarray]
+) -> dict[str, np.ndarray]:
+    """Trains without `rows`, from any `start`, and returns their scores. The trainer is then as before."""
     variables = [*trainer.step.model_state, *trainer.step.optimizer_state]
     before = values_of(variables)
+    if start:
+        assign(trainer.step.model_state, start)
     Loop(trainer, recipe, replace(feeder, left_out=rows)).run()
     scores = trainer.compute_scores(feeder.split.images[rows])
     assign(variables, before)

@@ -48,7 +48,15 @@ def claim(folder: Path, run: Run, is_its_result: bool) -> None:
     `is_its_result` says that the model has the very weights with which the folder's run ended.
     """
     if not (folder / runs.RECORD).exists():
-        names = (runs.HISTORY, runs.CHECKPOINT, runs.MODEL, runs.SCORES, runs.REPORT, runs.RESULT)
+        names = (
+            runs.HISTORY,
+            runs.CHECKPOINT,
+            runs.MODEL,
+            runs.SCORES,
+            runs.PHOTOS,
+            runs.REPORT,
+            runs.RESULT,
+        )
         if taken := [name for name in names if (folder / name).exists()]:
             raise InputError(f"{folder} is no run folder but already holds {listed(taken)}. Choose another.")
         return
@@ -72,6 +80,12 @@ def claim(folder: Path, run: Run, is_its_result: bool) -> None:
 
 def _compare_settings(record: Mapping[str, Any], run: Run) -> list[str]:
     stored, differences = dict(record["settings"]), []
+    # Another start brings other options and splits with it, which are not worth naming.
+    if stored.get("start_from") != run.settings.get("start_from"):
+        began = record["environment"].get("start_from")
+        if began is None:
+            return ["it did not start from an earlier run"]
+        return [f"it started from {began}; to resume it, give the same start_from and renames as then"]
     # A run from before a setting existed had its default.
     defaults = {field.name: field.default for field in fields(Recipe) if field.name != "options"}
     stored["recipe"] = defaults | stored["recipe"]

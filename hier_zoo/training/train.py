@@ -16,6 +16,7 @@ from hier_zoo._runtime import hardware
 from hier_zoo._runtime.devices import check_count, uses_xla
 from hier_zoo._runtime.process import borrowing_generators
 from hier_zoo.data import Dataset
+from hier_zoo.data.trained_photos import TrainedPhotos
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike
 from hier_zoo.models import build, origin, saving
@@ -27,6 +28,8 @@ from hier_zoo.training.fitting import Fitting
 from hier_zoo.training.folder import claim, locking, read_stored_settings
 from hier_zoo.training.inputs import prepare_data
 from hier_zoo.training.pretrained.choice import describe_cost
+from hier_zoo.training.starting.earlier import EarlierRun
+from hier_zoo.training.starting.start import Start
 from hier_zoo.training.user_callbacks import check_callbacks
 
 
@@ -38,6 +41,8 @@ def train(
     *,
     seed: int = 0,
     effort: str | None = None,
+    start_from: Run | PathLike | None = None,
+    renames: Mapping[str, str] | PathLike | None = None,
     callbacks: Sequence[keras.callbacks.Callback] | None = None,
     taxonomy: Any = None,
     validation_data: Any = None,
@@ -61,6 +66,11 @@ def train(
         effort: Picks a frozen pretrained backbone: "fast" (an 88 MB download), "standard" (1.8 GB) or
             "strong" (the same, at a larger size). Default: None, which is "standard" for a folder or
             a table of photos unless you give `backbone` or `width`, and otherwise from scratch.
+        start_from: A finished run's folder, whose tree may differ. Its model's options and weights are
+            taken over, with classes matched by name, and no photo that it trained on is held out. A
+            trained backbone then gets a sixth of the tuned recipe's epochs. Default: None.
+        renames: With `start_from`: a dict from old class names to new ones, or a table's file with the
+            columns old and new. Default: None.
         callbacks: Keras callbacks, such as `EarlyStopping` or `TensorBoard`. Default: None.
         taxonomy: The tree of a folder, a table or a pipeline. Default: None, for the built model's
             or the data's own.
@@ -90,8 +100,15 @@ def train(
     callbacks = keras.tree.flatten(callbacks or [])
     folder = None if out is None else Path(out)
     overrides = {**overrides, "effort": effort}
+    earlier = None if start_from is None else EarlierRun.open(start_from, folder)
+    if earlier:
+        overrides = earlier.add_options(model, recipe, overrides)
+    elif renames is not None:
+        raise InputError("renames maps the classes of an earlier run, so it needs start_from (--start-from).")
     pipeline = data if pipelines.is_pipeline(data) else None
     data = prepare_data(model, data, recipe, overrides, taxonomy, validation_data)
+    start = Start(earlier, data, renames, verbose) if earlier else None
+    data = start.leave_out_seen(data) if start else data
     compiled = settings.honour_compile(model, recipe, overrides)
     may_shrink_batch = recipe == "tuned" and "batch_size" not in overrides
     stored = read_stored_settings(folder)
@@ -99,8 +116,11 @@ def train(
         # A run keeps the precision that it began with, on any machine.
         overrides = {"dtype": stored["options"].get("dtype"), **overrides}
 
+    may_cut_epochs = recipe == "tuned" and "epochs" not in overrides
     recipe = settings.resolve_recipe(model, data, recipe, overrides)
-    data = _hold_out_validation(data, recipe, overrides, pipeline is not None, bool(callbacks))
+    if earlier and may_cut_epochs:
+        recipe = earlier.shorten(recipe)
+    data = _hold_out_validation(data, recipe, overrides, pipeline is not None, bool(callbacks), start)
     check_callbacks(callbacks, has_schedule=recipe.schedule != "constant" and compiled.optimizer is None)
     hardware.warn_of_unused_gpu()
     check_count(devices, recipe.batch_size)
@@ -115,7 +135,10 @@ def train(
         if verbose and (cost := describe_cost(options, photos, augments)):
             print(cost, file=sys.stderr)
         with borrowing_generators(int(seed)):
-            return build(model, data.taxonomy, **options)
+            built = build(model, data.taxonomy, **options)
+            if start:
+                start.load_weights(built, options)
+        return built
 
     if may_shrink_batch and stored:
         recipe = replace(recipe, batch_size=min(recipe.batch_size, stored["recipe"]["batch_size"]))
@@ -125,6 +148,9 @@ def train(
     run_settings = settings.record_settings(model, data, recipe, seed, compiled, callbacks)
     run = Run(folder, data.taxonomy, run_settings, settings.record_environment(xla, devices))
     run.leaves_without_images = data.leaves_without_images
+    if start:
+        run.settings["start_from"] = start.earlier.identify(start.changes)
+        run.environment["start_from"] = str(start.earlier.folder)
     is_zoos = identity.is_described_by_settings(model, options)
     if folder and is_zoos:
         run.environment["identity"] = {"start": origin.digest_given_start(options)}
@@ -140,16 +166,32 @@ def train(
         if folder and (folder / runs.RESULT).exists():
             return _open_finished(folder, model, verbose)
         run.model = get_model()
+        fresh_weights = start.replaced if start else {}
         Fitting(
-            run, data, pipeline, recipe, compiled, callbacks, xla, devices, architecture, verbose
+            run,
+            data,
+            pipeline,
+            recipe,
+            compiled,
+            callbacks,
+            xla,
+            devices,
+            architecture,
+            verbose,
+            fresh_weights,
         ).complete_run()
         if folder:
-            _store(run, folder, data, keep_model)
+            _store(run, folder, data, keep_model, start)
     return run
 
 
 def _hold_out_validation(
-    data: Dataset, recipe: Recipe, overrides: Mapping[str, Any], is_pipeline: bool, has_callbacks: bool
+    data: Dataset,
+    recipe: Recipe,
+    overrides: Mapping[str, Any],
+    is_pipeline: bool,
+    has_callbacks: bool,
+    start: Start | None,
 ) -> Dataset:
     if is_pipeline and (overrides.get("validation") or recipe.balance_classes):
         raise InputError(
@@ -161,8 +203,16 @@ def _hold_out_validation(
     can_blend = recipe.blend and recipe.options.get("frozen") and not recipe.augments
     if not is_pipeline and (needs_split or not can_blend):
         # The split does not depend on the seed, so that runs can be compared.
-        data = data.with_validation(recipe.validation)
+        data = (
+            start.hold_out_validation(data, recipe.validation)
+            if start
+            else data.with_validation(recipe.validation)
+        )
     if recipe.patience and data.validation is None:
+        if start and recipe.validation and not is_pipeline:
+            raise InputError(
+                "patience needs validation images that the earlier run did not train on. Leave it out."
+            )
         remedy = "validation_data=" if is_pipeline else "validation=0.1"
         raise InputError(f"patience needs validation images. Pass {remedy}.")
     return data
@@ -187,12 +237,14 @@ def _open_finished(folder: Path, model: str | HierarchicalModel, verbose: bool) 
     return run
 
 
-def _store(run: Run, folder: Path, data: Dataset, keep_model: bool) -> None:
+def _store(run: Run, folder: Path, data: Dataset, keep_model: bool, start: Start | None) -> None:
     if keep_model:
         from hier_zoo.reporting.report import write_report  # Matplotlib is slow to import.
 
         run.environment["identity"]["end"] = origin.digest_weights(run.model)
         saving.save(run.model, folder / runs.MODEL)
+        trained = start.trained_photos.add(data.train) if start else TrainedPhotos.from_split(data.train)
+        runs.write_arrays(folder / runs.PHOTOS, trained.to_arrays())
         split = getattr(data, run.held_out.split) if run.held_out else None
         write_report(run, images=split and split.images, files=split and split.files)
     run.write_result(folder)

@@ -1,0 +1,1 @@
+"""`start_from`: continuing from an earlier run, whose tree may differ."""
