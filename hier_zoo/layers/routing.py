@@ -10,7 +10,7 @@ from keras import ops
 
 from hier_zoo._runtime.common import Shape, Tensor, serializable
 from hier_zoo.layers.capsules import measure_lengths, squash
-from hier_zoo.layers.softmax import softmax
+from hier_zoo.layers.softmax import softmax, softmax_over_rows
 from hier_zoo.layers.votes import Votes
 
 
@@ -42,7 +42,7 @@ def route(
     for _ in range(iterations - 1):
         logits += apply_gate(votes.agreement(capsules))
         scaled = logits if sharpness is None else sharpness * logits
-        coupling = ops.swapaxes(softmax(ops.swapaxes(scaled, 1, 2)), 1, 2)
+        coupling = softmax_over_rows(scaled)
         capsules = squash(votes.weighted_sum(apply_gate(coupling)))
     return capsules
 
@@ -186,24 +186,25 @@ class TaxonomyRouting(CapsuleRouting):
     def _attend(self, capsules: Tensor, context: Tensor) -> Tensor:
         """Attends as Keras' `MultiHeadAttention` does, whose cuDNN kernel refuses some class counts.
 
-        The query and output kernels are folded into the context's side, which has the fewer capsules.
+        The query's kernel is folded into the key's, and the value's into the output's, before they meet
+        the context. A constant 1 on each capsule carries the biases.
         """
         heads, count = self.num_heads, context.shape[1]
+        context = ops.reshape(_append_one(context), (-1, context.shape[-1] + 1))
 
-        def project(kernel: Tensor, bias: Tensor) -> Tensor:
-            return ops.einsum("bje,ehc->bhjc", context, kernel) + ops.expand_dims(bias, 1)
+        def project(folded: Tensor) -> Tensor:
+            projected = ops.matmul(context, ops.reshape(folded, (folded.shape[0], -1)))
+            return ops.reshape(projected, (-1, count * heads, folded.shape[-1]))
 
-        def fold(vectors: Tensor, kernel: Tensor) -> Tensor:
-            return ops.reshape(ops.matmul(vectors, kernel), (-1, heads * count, kernel.shape[-1]))
-
-        # A constant 1 on each capsule carries the query's bias.
-        query = ops.concatenate([self.query_kernel, self.query_bias[None]]) / math.sqrt(self.key_dim)
-        keys = fold(project(self.key_kernel, self.key_bias), ops.transpose(query, (1, 2, 0)))
-        with_constant = ops.pad(capsules, [[0, 0], [0, 0], [0, 1]], constant_values=1)
-        scores = ops.einsum("bkd,bnd->bkn", with_constant, keys)
-        weights = ops.cast(softmax(ops.reshape(scores, (-1, count))), scores.dtype)
-        values = fold(project(self.value_kernel, self.value_bias), self.output_kernel)
-        return ops.matmul(ops.reshape(weights, (-1, self.classes, heads * count)), values) + self.output_bias
+        query = _append_bias(self.query_kernel, self.query_bias) / math.sqrt(self.key_dim)
+        key = _append_bias(self.key_kernel, self.key_bias)
+        value = _append_bias(self.value_kernel, self.value_bias)
+        keys = project(ops.einsum("ehc,dhc->ehd", key, query))
+        values = project(ops.einsum("ehc,hcd->ehd", value, self.output_kernel))
+        scores = ops.einsum("bnd,bkd->bnk", keys, _append_one(capsules))
+        weights = softmax_over_rows(ops.reshape(scores, (-1, count, heads * self.classes)))
+        weights = ops.reshape(ops.cast(weights, scores.dtype), (-1, count * heads, self.classes))
+        return ops.einsum("bnk,bnd->bkd", weights, values) + self.output_bias
 
     def _normalize(self, capsules: Tensor) -> Tensor:
         centered = capsules - ops.mean(capsules, axis=-1, keepdims=True)
@@ -221,3 +222,11 @@ class TaxonomyRouting(CapsuleRouting):
             **{name: getattr(self, name) for name in names},
             "parent_slots": None if self.parent_slots is None else self.parent_slots.tolist(),
         }
+
+
+def _append_one(capsules: Tensor) -> Tensor:
+    return ops.pad(capsules, [[0, 0], [0, 0], [0, 1]], constant_values=1)
+
+
+def _append_bias(kernel: Tensor, bias: Tensor) -> Tensor:
+    return ops.concatenate([kernel, ops.expand_dims(bias, 0)])

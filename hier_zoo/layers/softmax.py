@@ -11,3 +11,13 @@ def softmax(logits: Tensor) -> Tensor:
     if logits.shape[-1] == 1:  # A level may have one class, about which Keras would warn.
         return 1 + 0 * logits
     return ops.softmax(logits)
+
+
+def softmax_over_rows(logits: Tensor) -> Tensor:
+    """Takes the softmax over the middle of three axes, in float32.
+
+    Written out, because TensorFlow's own moves that axis to the end, where a short one is slow.
+    """
+    logits = ops.cast(logits, "float32")
+    powers = ops.exp(logits - ops.stop_gradient(ops.max(logits, axis=1, keepdims=True)))
+    return powers * (1 / ops.sum(powers, axis=1, keepdims=True))  # A product has the cheaper gradient.
