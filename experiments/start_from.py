@@ -38,12 +38,12 @@ def make_earlier_data(data, seed):
 
 
 def time_run(name, model, data, **options):
-    began = time.perf_counter()
+    began = time.process_time()
     run = hier_zoo.train(model, data, verbose=False, **options)
-    seconds, epochs = time.perf_counter() - began, len(run.history)
+    seconds, epochs = time.process_time() - began, len(run.history)
     print(
         f"{name}: exact match {run.metrics['exact_match']:.4f} on {len(run.held_out.labels)} images, "
-        f"{epochs} epochs in {run.metrics['train_seconds']:.1f} s, the whole call in {seconds:.1f} s",
+        f"{epochs} epochs, {seconds:.1f} s of processor time",
         flush=True,
     )
 

@@ -1,7 +1,9 @@
 """Continuing from an earlier run whose tree differs."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import keras
 import numpy as np
@@ -24,6 +26,8 @@ from hier_zoo.cli import main
 from hier_zoo.data.trained_photos import TrainedPhotos
 from hier_zoo.taxonomy.changes import compare_trees
 from hier_zoo.training import fitting
+from hier_zoo.training.starting.earlier import EarlierRun
+from hier_zoo.training.starting.start import Start
 from hier_zoo.training.starting.transfer import transfer_weights
 
 STORED = Path(__file__).parent / "stored"
@@ -42,7 +46,7 @@ def carry_over(name, taxonomy, **options):
 
 
 def scores_by_name(model, names):
-    """Scores of a training step's forward pass, in which batch norm keeps images apart."""
+    """Scores of a training step's forward pass, where batch norm lets the images differ."""
     scores, classes = model(examples(OLD)[0].astype("float32"), training=True), model.taxonomy.classes
     columns = {
         name: np.array(scores[level])[:, n] for level in classes for n, name in enumerate(classes[level])
@@ -77,13 +81,13 @@ def test_reordered_classes_score_as_they_did(name, options):
 @pytest.mark.parametrize(
     ("name", "taxonomy", "fresh_layers"),
     [
-        ("ba_cnn", CHANGED, []),
+        ("ba_cnn", CHANGED, 0),
         ("b_cnn", Taxonomy.from_paths([("top", *leaf) for leaf in [*CHANGED.leaves, ("c", "s5")]]), 5),
     ],
 )
 def test_kept_and_moved_classes_keep_their_scores(name, taxonomy, fresh_layers):
     earlier, model, transfer = carry_over(name, taxonomy, backbone="base_b", dropout=0.0)
-    assert len(transfer.fresh_layers) == (fresh_layers or 0)
+    assert len(transfer.fresh_layers) == fresh_layers
     names = ["a", "b", "s0", "s1", "s3"]
     assert_scores_close(scores_by_name(model, names), scores_by_name(earlier, names), 1e-4)
     assert not np.allclose(scores_by_name(model, ["s4"])["named"], scores_by_name(earlier, ["s2"])["named"])
@@ -133,7 +137,7 @@ def test_the_command_continues_resumes_and_holds_out_nothing_that_was_trained_on
     start = ["--renames", str(tmp_path / "renames.csv"), "--start-from"]
     with pytest.warns(UserWarning, match=f"{len(test) - len(unseen)} of the {len(test)} test images"):
         with monkeypatch.context() as patch:
-            patch.setattr(fitting.Fitting, "_score", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+            patch.setattr(fitting.Fitting, "_score", Mock(side_effect=KeyboardInterrupt))
             result = CliRunner().invoke(main, [*plain, *start, str(earlier)], catch_exceptions=False)
         assert "5 kept, 1 new, 1 removed, 1 moved, 1 renamed" in result.output and result.exit_code == 130
         refused = CliRunner().invoke(main, [*plain, "--model", "flat_cnn", "--set", "width=0.02"])
@@ -142,7 +146,7 @@ def test_the_command_continues_resumes_and_holds_out_nothing_that_was_trained_on
         assert CliRunner().invoke(main, [*plain, *start, str(moved)], catch_exceptions=False).exit_code == 0
 
     run = Run.open(tmp_path / "run")
-    assert len(run.held_out.labels) == len(unseen) and len(run.history) == 5
+    assert len(run.held_out.labels) == len(unseen) and len(run.history) == 4
     assert run.environment["start_from"] == str(earlier) and read_all(earlier) == before
     assert run.model.options["branch_units"] == 6
     assert (
@@ -162,11 +166,17 @@ def test_a_group_that_was_trained_on_stays_seen():
     assert trained.mark_seen(later).tolist() == [True, True, True, False, False]
 
 
+def test_kept_classes_without_photos_are_named(march):
+    earlier, data = march
+    fewer = replace(data, train=data.train.take(data.train.labels[:, 1] > 0))
+    with pytest.warns(UserWarning, match=r"will fade.*\(1\): a > s0"):
+        Start(EarlierRun.open(earlier), fewer, None, verbose=False)
+
+
 def test_starts_that_cannot_work_are_refused(march, tmp_path):
     earlier, data = march
-    other_names = Dataset.from_arrays(
-        data.train.images, data.train.labels[:, 0], Taxonomy.from_paths(["x", "y"][n : n + 1] for n in (0, 1))
-    )
+    other_tree = Taxonomy.from_paths([("x",), ("y",)])
+    other_names = Dataset.from_arrays(data.train.images, data.train.labels[:, 0], other_tree)
     for message, arguments in {
         "never changed": {"out": earlier / "again"},
         "model='flat_cnn'": {"model": "ba_cnn"},

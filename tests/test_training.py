@@ -82,7 +82,7 @@ def test_a_run_killed_while_saving_resumes_to_the_same_weights(finished, tmp_pat
 
 def test_the_folder_holds_the_whole_run(finished):
     assert set(contents(finished.folder)) == {
-        runs.RECORD, runs.HISTORY, runs.MODEL, runs.SCORES, runs.RESULT, runs.REPORT
+        runs.RECORD, runs.HISTORY, runs.MODEL, runs.SCORES, runs.PHOTOS, runs.RESULT, runs.REPORT
     }  # fmt: skip
     opened = Run.open(finished.folder)
     assert (opened.metrics, opened.settings) == (finished.metrics, finished.settings)

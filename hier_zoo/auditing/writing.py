@@ -53,7 +53,7 @@ def check_targets(out: PathLike, sources: Iterable[Any] = ()) -> None:
 def write_audit(out: PathLike, name: str, photos: Photos, found: pd.DataFrame, table: pd.DataFrame) -> None:
     """Writes `table` to `out`, and beside it the page of `found`, which has the same rows."""
     check_targets(out)  # Computing the features may have taken hours.
-    write_sheet(out, [table.round(4)])
+    write_sheet(out, [table.round(4).astype({"distance": object})])  # Or blanks would turn 2 into 2.0.
     problems = (findings.WRONG_LABEL, findings.NO_CLASS, findings.DISPUTED_COPY, findings.LEAKED_COPY)
     sections = []
     for problem in problems:

@@ -31,9 +31,9 @@ def read_renames(renames: Any, old: Nodes, new: Nodes) -> list[Rename]:
         raise InputError(f"renames must be a file or a dict of old and new names, not {renames!r}.")
     pairs = []
     for place, before, after in rows:
-        if not after:  # A table of all the classes leaves the unchanged ones blank.
+        if not (before and after):  # A table of all the classes has blanks for the unchanged and the new.
             continue
-        old_node = _find_node(old, before or NONE, f"{place}: the earlier run's tree")
+        old_node = _find_node(old, before, f"{place}: the earlier run's tree")
         new_node = _find_node(new, after, f"{place}: the new tree")
         pairs.append((old_node, new_node))
     return pairs

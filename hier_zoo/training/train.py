@@ -68,7 +68,7 @@ def train(
             a table of photos unless you give `backbone` or `width`, and otherwise from scratch.
         start_from: A finished run's folder, whose tree may differ. Its model's options and weights are
             taken over, with classes matched by name, and no photo that it trained on is held out. A
-            trained backbone then gets a sixth of the tuned recipe's epochs. Default: None.
+            trained backbone then gets a seventh of the tuned recipe's epochs. Default: None.
         renames: With `start_from`: a dict from old class names to new ones, or a table's file with the
             columns old and new. Default: None.
         callbacks: Keras callbacks, such as `EarlyStopping` or `TensorBoard`. Default: None.

@@ -16,7 +16,7 @@ from hier_zoo.taxonomy.changes import Changes
 from hier_zoo.training.pretrained.choice import apply_effort
 
 # A trained backbone gets this share of the tuned recipe's epochs.
-EPOCH_SHARE = 1 / 6
+EPOCH_SHARE = 1 / 7
 _OWN_BACKBONE = "a Keras model"  # How the record of one begins.
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from hier_zoo import runs
 from hier_zoo.data import Dataset
+from hier_zoo.data.listing import warn
 from hier_zoo.errors import InputError, listed, option
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.taxonomy.changes import compare_trees
@@ -44,6 +45,10 @@ class Start:
                 f"No class has the name that it had in {earlier.folder}. Map the names with "
                 f"{option('renames')}, a table with the columns old and new, or train without start_from."
             )
+        warn(
+            "Classes that the earlier run knew will fade without training photos. Give the old photos too",
+            self._list_abandoned(data),
+        )
 
     def leave_out_seen(self, data: Dataset) -> Dataset:
         """Keeps in the held-out splits only what the earlier run has not trained on."""
@@ -66,3 +71,13 @@ class Start:
         if self.verbose and transfer.fresh_layers:
             names = listed(transfer.fresh_layers)
             print(f"Layers that have no match in the earlier model start afresh: {names}.", file=sys.stderr)
+
+    def _list_abandoned(self, data: Dataset) -> list[str]:
+        """Names the kept leaves that had training photos, and now have none."""
+        old, new = self.changes.old, self.changes.new
+        empty_now, empty_before = set(data.leaves_without_images), set(self.earlier.run.leaves_without_images)
+        return [
+            new.describe(node)
+            for node, origin in self.changes.origins.items()
+            if new.paths[node] in empty_now and old.paths[origin] not in empty_before
+        ]
