@@ -17,7 +17,10 @@ def race_pytorch(name, machine):
         path = str(Path(folder, "work.npz"))
         isolated("steps.write_work", name, path)
         time_step = partial(call_rival, "torch_steps.time_step", name, path)
-        rivals = {f"PyTorch, {dtype}": partial(time_step, dtype, EPOCHS) for dtype in machine["dtypes"]}
+        precisions = ["float32"]
+        if "mixed_bfloat16" in machine["dtypes"]:
+            precisions += ["bfloat16", "bfloat16 backbone"] if name == "ht_capsnet" else ["bfloat16"]
+        rivals = {f"PyTorch, {precision}": partial(time_step, precision, EPOCHS) for precision in precisions}
         race(name, rivals, machine)
 
 
@@ -58,9 +61,9 @@ def take_turn(name, timers):
         try:
             result = timer()
         except BrokenProcessPool:
-            print(f"{name:<16}{side:<26}was killed, probably for memory", flush=True)
+            print(f"{name:<16}{side:<28}was killed, probably for memory", flush=True)
             continue
         figures = "{ms:9.1f} ms {peak_gib:5.1f} GiB, compiled in {compile_s:3.0f} s".format(**result)
-        print(f"{name:<16}{side:<26}{figures}", flush=True)
+        print(f"{name:<16}{side:<28}{figures}", flush=True)
         rows.append({"side": side, **result})
     return rows

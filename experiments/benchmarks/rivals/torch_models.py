@@ -48,6 +48,7 @@ class Backbone(nn.Module):
 
     def __init__(self, arrays):
         super().__init__()
+        self.rounds = False  # Whether to compute in bfloat16, whatever the heads do.
         self.mean, self.std = float(arrays["pixels/mean"]), float(arrays["pixels/std"])
         numbers = [number for number in range(1, 6) if f"block{number}_conv1/kernel" in arrays]
         self.blocks = nn.ModuleList(make_block(arrays, number) for number in numbers)
@@ -55,9 +56,10 @@ class Backbone(nn.Module):
     def forward(self, images):
         x = ((images - self.mean) / self.std).permute(0, 3, 1, 2)  # Channels stay last in memory.
         outputs = []
-        for block in self.blocks:
-            x = block(x)
-            outputs.append(x.permute(0, 2, 3, 1).flatten(1))
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=self.rounds):
+            for block in self.blocks:
+                x = block(x)
+                outputs.append(x.permute(0, 2, 3, 1).flatten(1))
         return outputs
 
 

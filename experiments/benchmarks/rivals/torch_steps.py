@@ -14,8 +14,11 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MODELS = {"ba_cnn": BaCnn, "ht_capsnet": HtCapsNet}
 
 
-def time_step(name, path, dtype, epochs):
-    """Trains for `epochs`, of which the first only warms up. `dtype` is a name of Keras'."""
+def time_step(name, path, precision, epochs):
+    """Trains for `epochs`, of which the first only warms up.
+
+    `precision` is "float32", "bfloat16", or "bfloat16 backbone", which leaves the heads in float32.
+    """
     torch.set_flush_denormal(True)  # As TensorFlow does.
     torch.backends.cudnn.benchmark = True
     arrays = dict(np.load(path))
@@ -23,6 +26,7 @@ def time_step(name, path, dtype, epochs):
     images = torch.tensor(arrays["images"], device=DEVICE)
     labels = torch.tensor(arrays["labels"], device=DEVICE).long()
     require_same_work(model, images, arrays)
+    model.backbone.rounds = precision != "float32"
 
     if name == "ba_cnn":
         optimizer = torch.optim.SGD(model.parameters(), 0.003, momentum=0.9, nesterov=True, fused=True)
@@ -35,7 +39,7 @@ def time_step(name, path, dtype, epochs):
         began = time.perf_counter()
         batches = torch.randperm(len(images), device=DEVICE).split(int(arrays["batch"]))
         for rows in batches:
-            with torch.autocast(DEVICE, torch.bfloat16, enabled=dtype == "mixed_bfloat16"):
+            with torch.autocast(DEVICE, torch.bfloat16, enabled=precision == "bfloat16"):
                 loss = compute_loss(model, images[rows].float(), labels[rows])
             optimizer.zero_grad()
             loss.backward()
