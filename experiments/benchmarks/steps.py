@@ -5,6 +5,7 @@ import resource
 import statistics
 import time
 from dataclasses import dataclass
+from unittest import mock
 
 import keras
 import numpy as np
@@ -14,6 +15,7 @@ from experiments.benchmarks import plain
 from experiments.benchmarks.timing import EPOCHS
 from hier_zoo._runtime import hardware
 from hier_zoo._runtime.tf_data import with_pipelines
+from hier_zoo.layers import convolution
 from hier_zoo.studies.measures import count_flops
 
 CHECKED_IMAGES = 16
@@ -33,7 +35,7 @@ class Case:
         """In an epoch."""
         if hardware.has_gpu():
             return 192
-        return 20 if self.backbone == "base_b" else 6
+        return 12 if self.backbone == "base_b" else 6
 
     def build(self, dtype):
         backbone = self.backbone or keras.Sequential(
@@ -98,7 +100,9 @@ def write_work(name, path):
         if isinstance(layer, keras.layers.Dropout):
             layer.rate = 0.0
     images, leaves = case.examples(taxonomy)
-    scores = model(images[:CHECKED_IMAGES], training=True)
+    # Small tiles round the least, so the check can be strict.
+    with mock.patch.object(convolution, "LARGE_TILE", convolution.SMALL_TILE):
+        scores = model(images[:CHECKED_IMAGES], training=True)
     np.savez(
         path,
         **{f"{layer.name}/{part.name}": part.numpy() for layer in model.layers for part in layer.weights},
