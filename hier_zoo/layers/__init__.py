@@ -13,6 +13,7 @@ from hier_zoo.layers.heads import AncestorScores, ConditionalPrior
 from hier_zoo.layers.normalization import BatchNormalization
 from hier_zoo.layers.pixels import Pixels
 from hier_zoo.layers.routing import CapsuleRouting, TaxonomyRouting
+from hier_zoo.layers.sparse_routing import SparseRouting, SparseTaxonomyRouting
 from hier_zoo.layers.transformer import AttentionPooling, PatchEmbedding, TransformerBlock
 
 __all__ = [
@@ -30,6 +31,8 @@ __all__ = [
     "PatchEmbedding",
     "Pixels",
     "PrimaryCapsules",
+    "SparseRouting",
+    "SparseTaxonomyRouting",
     "Squash",
     "TaxonomyRouting",
     "TransformerBlock",

@@ -11,10 +11,10 @@ from hier_zoo._runtime.common import Shape, Tensor, serializable
 EPSILON = 1e-7  # Inside the root, so that a zero capsule has a finite gradient.
 
 
-def squash(vectors: Tensor) -> Tensor:
+def squash(vectors: Tensor, axis: int = -1) -> Tensor:
     """Scales each vector x to the length |x|² / (1 + |x|²), in float32 (Sabour et al. 2017, Eq. 1)."""
     vectors = ops.cast(vectors, "float32")
-    squared = ops.sum(ops.square(vectors), axis=-1, keepdims=True)
+    squared = ops.sum(ops.square(vectors), axis=axis, keepdims=True)
     return vectors * (squared / (1 + squared) * ops.rsqrt(squared + EPSILON))
 
 

@@ -1,34 +1,50 @@
 """The capsule networks. Each maps images to capsule lengths by level.
 
 `capsule_dims` is one size for all levels or one per level; where it defaults to None, sizes halve from
-`top_capsule_dim` down to 4. `**trunk` are the options of `Trunk`.
+`top_capsule_dim` down to 4. `routing` is "dense", the papers', or "sparse"; None takes dense where it fits.
+`**trunk` are the options of `Trunk`.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
+import keras
+
 from hier_zoo.backbones import Trunk
 from hier_zoo.errors import InputError
-from hier_zoo.layers import CapsuleRouting, JoinParents, PrimaryCapsules, TaxonomyRouting
+from hier_zoo.layers import (
+    CapsuleRouting,
+    JoinParents,
+    PrimaryCapsules,
+    SparseRouting,
+    SparseTaxonomyRouting,
+    TaxonomyRouting,
+)
 from hier_zoo.models import capsule_parts as parts
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.models.parts import PerLevel, expand_per_level
 from hier_zoo.models.registry import register
+from hier_zoo.models.routing_choice import RoutingPlan, Wiring, from_children, from_primary
 from hier_zoo.objectives import ConsistencyPenalty
 from hier_zoo.taxonomy import Taxonomy
 
 
 def _make_routing_layers(
-    taxonomy: Taxonomy, dims: Sequence[int], wiring: parts.Wiring, iterations: int
-) -> list[CapsuleRouting]:
-    """Makes a routing layer for each of the finest `len(dims)` levels."""
+    taxonomy: Taxonomy, dims: Sequence[int], wiring: Wiring, iterations: int, routing: str | None
+) -> list[keras.Layer]:
+    """Makes a routing layer for each of the finest `len(dims)` levels. None of them reads its parents."""
     first = taxonomy.depth - len(dims)
     classes = taxonomy.slot_counts[first:]
-    parts.require_fit(classes, dims, wiring, iterations)
+    is_dense = RoutingPlan(classes, dims, wiring, iterations).choose(routing) == "dense"
+    layer = CapsuleRouting if is_dense else SparseRouting
     return [
-        CapsuleRouting(count, dim, iterations, name=f"level{number}_features")
+        layer(count, dim, iterations=iterations, name=f"level{number}_features")
         for number, (count, dim) in enumerate(zip(classes, dims, strict=True), start=first + 1)
     ]
+
+
+def _list_parent_slots(taxonomy: Taxonomy, level: int) -> list[list[int]] | None:
+    return taxonomy.parents[level].tolist() if level else None
 
 
 @register(paper="Sabour et al. 2017", family="capsule")
@@ -37,6 +53,7 @@ def capsnet(
     *,
     capsule_dims: int = 16,
     primary_dim: int = 8,
+    routing: str | None = None,
     routing_iterations: int = 2,
     decoder_units: Sequence[int] | None = None,
     **trunk: Any,
@@ -46,8 +63,8 @@ def capsnet(
     images, map_ = parts.add_capsnet_map(options)
     primary = PrimaryCapsules(primary_dim, name="primary_capsules")(map_)
     dims = expand_per_level("capsule_dims", capsule_dims, 1)
-    [routing] = _make_routing_layers(taxonomy, dims, parts.from_primary(primary), routing_iterations)
-    capsules = [routing(primary)]
+    [layer] = _make_routing_layers(taxonomy, dims, from_primary(primary), routing_iterations, routing)
+    capsules = [layer(primary)]
     decoder = parts.build_decoders(options, images, capsules, decoder_units, merge=False)
     return parts.build_classifier(images, capsules, taxonomy, decoder, flat=True)
 
@@ -59,14 +76,15 @@ def ml_capsnet(
     backbone: Any = "base_c",
     capsule_dims: PerLevel = 16,
     primary_dim: int = 8,
+    routing: str | None = None,
     routing_iterations: int = 2,
     **trunk: Any,
 ) -> HierarchicalModel:
     """ML-CapsNet: every level is routed from the primary capsules, independently."""
     images, primary = parts.add_primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
     dims = expand_per_level("capsule_dims", capsule_dims, taxonomy.depth)
-    levels = _make_routing_layers(taxonomy, dims, parts.from_primary(primary), routing_iterations)
-    return parts.build_classifier(images, [routing(primary) for routing in levels], taxonomy)
+    levels = _make_routing_layers(taxonomy, dims, from_primary(primary), routing_iterations, routing)
+    return parts.build_classifier(images, [layer(primary) for layer in levels], taxonomy)
 
 
 @register(paper="Noor et al. 2023", family="capsule")
@@ -76,16 +94,17 @@ def buh_capsnet(
     backbone: Any = "base_c",
     capsule_dims: PerLevel = 16,
     primary_dim: int = 8,
+    routing: str | None = None,
     routing_iterations: int = 2,
     **trunk: Any,
 ) -> HierarchicalModel:
     """BUH-CapsNet: bottom-up; each level is routed from the next finer one."""
     images, primary = parts.add_primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
     dims = expand_per_level("capsule_dims", capsule_dims, taxonomy.depth)
-    levels = _make_routing_layers(taxonomy, dims, parts.from_children(primary), routing_iterations)
+    levels = _make_routing_layers(taxonomy, dims, from_children(primary), routing_iterations, routing)
     capsules = [primary]
-    for routing in reversed(levels):
-        capsules.insert(0, routing(capsules[0]))
+    for layer in reversed(levels):
+        capsules.insert(0, layer(capsules[0]))
     return parts.build_classifier(images, capsules[:-1], taxonomy)
 
 
@@ -95,6 +114,7 @@ def h_capsnet(
     *,
     capsule_dims: PerLevel = 16,
     primary_dim: int = 8,
+    routing: str | None = None,
     routing_iterations: int = 2,
     decoder_units: Sequence[int] | None = None,
     **trunk: Any,
@@ -104,8 +124,8 @@ def h_capsnet(
     images, maps = parts.add_h_capsnet_maps(options, taxonomy.depth)
     primaries = [PrimaryCapsules(primary_dim)(map_) for map_ in maps]
     dims = expand_per_level("capsule_dims", capsule_dims, taxonomy.depth)
-    levels = _make_routing_layers(taxonomy, dims, parts.from_primary(*primaries), routing_iterations)
-    capsules = [routing(primary) for routing, primary in zip(levels, primaries, strict=True)]
+    levels = _make_routing_layers(taxonomy, dims, from_primary(*primaries), routing_iterations, routing)
+    capsules = [layer(primary) for layer, primary in zip(levels, primaries, strict=True)]
     decoders = parts.build_decoders(options, images, capsules, decoder_units, merge=True)
     return parts.build_classifier(images, capsules, taxonomy, decoders)
 
@@ -118,6 +138,7 @@ def hd_capsnet(
     capsule_dims: PerLevel | None = None,
     top_capsule_dim: int = 32,
     primary_dim: int = 8,
+    routing: str | None = None,
     routing_iterations: int = 2,
     consistency_weight: float = 0.2,
     **trunk: Any,
@@ -125,11 +146,20 @@ def hd_capsnet(
     """HD-CapsNet: each level is routed from the primary capsules and its parents, with a consistency loss."""
     images, primary = parts.add_primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
     dims = parts.choose_capsule_dims(capsule_dims, top_capsule_dim, taxonomy.depth)
-    wiring = parts.from_primary_and_parents(primary)
-    top, *finer = _make_routing_layers(taxonomy, dims, wiring, routing_iterations)
-    capsules = [top(primary)]
-    for routing in finer:
-        capsules.append(routing(JoinParents()(primary, capsules[-1])))
+    plan = RoutingPlan(
+        taxonomy.slot_counts, dims, from_primary(primary), routing_iterations, reads_parents=True
+    )
+    is_dense = plan.choose(routing) == "dense"
+    capsules: list[Any] = []
+    for level, (classes, dim) in enumerate(zip(taxonomy.slot_counts, dims, strict=True)):
+        settings: dict[str, Any] = {"iterations": routing_iterations, "name": f"level{level + 1}_features"}
+        parents = capsules[-1] if level else None
+        if is_dense:
+            inputs = JoinParents()(primary, parents) if level else primary
+            capsules.append(CapsuleRouting(classes, dim, **settings)(inputs))
+        else:
+            layer = SparseRouting(classes, dim, _list_parent_slots(taxonomy, level), **settings)
+            capsules.append(layer(primary, parents) if level else layer(primary))
     return parts.build_classifier(images, capsules, taxonomy, ConsistencyPenalty(consistency_weight))
 
 
@@ -141,6 +171,7 @@ def ht_capsnet(
     capsule_dims: PerLevel | None = None,
     top_capsule_dim: int = 64,
     primary_dim: int = 8,
+    routing: str | None = None,
     routing_iterations: int = 3,
     mask: bool = True,
     agreement: bool = True,
@@ -151,32 +182,43 @@ def ht_capsnet(
 ) -> HierarchicalModel:
     """HT-CapsNet: HD-CapsNet's wiring with taxonomy-aware routing, agreement gates and attention.
 
-    The paper's ablations are `mask=False` and `agreement=False`. `TaxonomyRouting` explains the rest.
+    The paper's ablations are `mask=False` and `agreement=False`. `TaxonomyRouting` and
+    `SparseTaxonomyRouting` explain the rest.
     """
     dims = parts.choose_capsule_dims(capsule_dims, top_capsule_dim, taxonomy.depth)
     if min(dims) < 2:
         raise InputError(f"Layer norm erases a capsule of size 1, so capsule_dims cannot be {dims}.")
     options = Trunk(backbone=backbone, **trunk)
     images, primary = parts.add_primary_capsules(options, primary_dim)
-    wiring = parts.from_primary_and_parents(primary)
-    parts.require_fit(taxonomy.slot_counts, dims, wiring, routing_iterations, num_heads)
+    plan = RoutingPlan(
+        taxonomy.slot_counts,
+        dims,
+        from_primary(primary),
+        routing_iterations,
+        reads_parents=True,
+        heads=num_heads,
+    )
+    is_dense = plan.choose(routing) == "dense"
     capsules: list[Any] = []
     for level, (classes, dim) in enumerate(zip(taxonomy.slot_counts, dims, strict=True)):
-        routing = TaxonomyRouting(
-            classes,
-            dim,
-            parent_slots=taxonomy.parents[level].tolist() if level and mask else None,
-            agreement=agreement,
-            iterations=routing_iterations,
-            num_heads=num_heads,
-            key_dim=key_dim,
-            mask_slope=mask_slope,
-            fast_start=options.fast_start,
-            name=f"level{level + 1}_features",
-        )
+        parent_slots = _list_parent_slots(taxonomy, level)
+        settings: dict[str, Any] = {
+            "agreement": agreement,
+            "iterations": routing_iterations,
+            "num_heads": num_heads,
+            "key_dim": key_dim,
+            "mask_slope": mask_slope,
+            "fast_start": options.fast_start,
+            "name": f"level{level + 1}_features",
+        }
+        if is_dense:
+            layer = TaxonomyRouting(classes, dim, parent_slots=parent_slots if mask else None, **settings)
+        else:
+            layer = SparseTaxonomyRouting(classes, dim, parent_slots=parent_slots, mask=mask, **settings)
         if level == 0:
-            capsules.append(routing(primary))
+            capsules.append(layer(primary))
         else:
             parents = capsules[-1]
-            capsules.append(routing(JoinParents()(primary, parents), parents))
+            inputs = JoinParents()(primary, parents) if is_dense else primary
+            capsules.append(layer(inputs, parents))
     return parts.build_classifier(images, capsules, taxonomy)

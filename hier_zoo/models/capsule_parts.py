@@ -1,24 +1,20 @@
 """The sizes, backbones and outputs that the capsule builders share."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import keras
 
 from hier_zoo._runtime.common import Tensor
-from hier_zoo._runtime.footprint import Footprint, count_routing_values
+from hier_zoo._runtime.footprint import Footprint
 from hier_zoo.backbones.base import SMALLEST_SIDE
 from hier_zoo.backbones.trunk import PAPER_SIDE, Trunk, spread
 from hier_zoo.layers import CapsuleLengths, PrimaryCapsules
-from hier_zoo.layers.capsules import count_capsules
 from hier_zoo.models.model import CAPSULES, HierarchicalModel
 from hier_zoo.models.parts import PerLevel, add_ancestor_scores, expand_per_level
 from hier_zoo.objectives import Objective, Reconstruction
 from hier_zoo.taxonomy import Taxonomy
-
-# From each level's class count and capsule size to the (count, size) of the capsules routed into it.
-Wiring = Callable[[Sequence[int], Sequence[int]], list[tuple[int, int]]]
 
 
 def choose_capsule_dims(given: PerLevel | None, top: int, depth: int) -> list[int]:
@@ -80,56 +76,6 @@ def add_capsnet_map(trunk: Trunk) -> tuple[Tensor, Tensor]:
     x = trunk.standardize(images, trunk.clamp_size(28, PAPER_SIDE))
     x = keras.layers.Conv2D(trunk.scale_width(256), 9, activation="relu", name="conv1")(x)
     return images, keras.layers.Conv2D(trunk.scale_width(256), 9, strides=2, name="conv2")(x)
-
-
-def from_primary(*primaries: Tensor) -> Wiring:
-    """Routes each level from primary capsules: one set for all, or a set each."""
-    shapes = [primary.shape[1:] for primary in primaries]
-    return lambda classes, _: spread(shapes, len(classes))
-
-
-def from_primary_and_parents(primary: Tensor) -> Wiring:
-    """Routes the top level from the primary capsules, and the others from what `JoinParents` gives."""
-
-    def list_inputs(classes: Sequence[int], dims: Sequence[int]) -> list[tuple[int, int]]:
-        values = math.prod(primary.shape[1:])
-        parents = zip(classes[:-1], dims[:-1], strict=True)
-        return [primary.shape[1:], *((count_capsules(values, dim) + count, dim) for count, dim in parents)]
-
-    return list_inputs
-
-
-def from_children(primary: Tensor) -> Wiring:
-    """Routes the finest level from the primary capsules, and each other from the next finer one."""
-    return lambda classes, dims: [*zip(classes[1:], dims[1:], strict=True), primary.shape[1:]]
-
-
-def require_fit(
-    classes: Sequence[int], dims: Sequence[int], wiring: Wiring, iterations: int, heads: int = 0
-) -> None:
-    """Stops before allocating routing layers that cannot be trained on this machine."""
-
-    def estimate(classes: Sequence[int], dims: Sequence[int]) -> Footprint:
-        weights = values = 0
-        parent_counts = [classes[0], *classes[:-1]]  # The top level attends to itself.
-        levels = zip(wiring(classes, dims), classes, dims, parent_counts, strict=True)
-        for (inputs, input_dim), count, dim, parents in levels:
-            weights += inputs * input_dim * count * dim
-            values += count_routing_values(inputs, input_dim, count, dim, iterations)
-            values += 3 * heads * count * parents  # Attention keeps three tables.
-        return Footprint(weights, values)
-
-    def shrink_capsules() -> Iterator[tuple[str, Footprint]]:
-        for halvings in range(1, 6):
-            smaller = [max(4, dim // 2**halvings) for dim in dims]
-            yield f"capsule_dims={smaller}", estimate(classes, smaller)
-
-    fewer_levels = (
-        (f"the top {depth} levels, taxonomy.truncated({depth})", estimate(classes[:depth], dims[:depth]))
-        for depth in range(len(classes) - 1, 0, -1)
-    )
-    dense = [("the model 'ba_cnn', whose outputs grow only with the classes", Footprint(512 * sum(classes)))]
-    estimate(classes, dims).require_fit("The capsule layers", shrink_capsules(), fewer_levels, dense)
 
 
 def build_decoders(

@@ -9,7 +9,11 @@ BA_CNN_PAPER_MODELS = ("flat_cnn", "b_cnn", "h_cnn", "add_net", "concat_net", "b
 FASHION = ("fashion_mnist", "fashion_mnist_sample")
 CIFAR = ("cifar10", "cifar100")
 FINE_GRAINED = ("cub200", "stanford_cars")
-AUTHORS_START = {"momentum": 0.99, "fast_start": False}
+AUTHORS_START: dict[str, Any] = {"momentum": 0.99, "fast_start": False}
+
+
+def _choose_authors_options(job: Job) -> dict[str, Any]:
+    return AUTHORS_START | ({"routing": "dense"} if job.family == "capsule" else {})
 
 
 def make_own_papers_recipe(job: Job) -> Recipe:
@@ -29,7 +33,7 @@ def make_own_papers_recipe(job: Job) -> Recipe:
 
 def make_ba_cnn_recipe(job: Job) -> Recipe:
     """Follows Pizarro et al. 2023, as their code runs it. Other datasets get CIFAR-10's schedule."""
-    options: dict[str, Any] = dict(AUTHORS_START)
+    options = _choose_authors_options(job)
     if job.dataset in CIFAR and job.model in BA_CNN_PAPER_MODELS:
         options |= {"backbone": "base_c", "weights": "imagenet"}
     recipe = Recipe(
@@ -57,7 +61,7 @@ def make_ba_cnn_recipe(job: Job) -> Recipe:
 
 def make_ht_capsnet_recipe(job: Job) -> Recipe:
     """Follows Noor et al. 2025, who have one protocol for HT-CapsNet and all its baselines."""
-    options: dict[str, Any] = dict(AUTHORS_START)
+    options = _choose_authors_options(job)
     if job.model == "ht_capsnet":
         options |= {"backbone": "efficientnet_b7", "weights": "imagenet"}
     elif job.model in ("b_cnn", "ml_capsnet", "buh_capsnet", "hd_capsnet"):

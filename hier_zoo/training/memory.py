@@ -10,7 +10,7 @@ import keras
 
 from hier_zoo._runtime import hardware
 from hier_zoo._runtime.footprint import Footprint, count_routing_values
-from hier_zoo.layers import CapsuleRouting
+from hier_zoo.layers import CapsuleRouting, SparseRouting
 
 SMALLEST_BATCH = 2  # Batch norm needs two images.
 
@@ -85,4 +85,7 @@ def _count_values(layer: Any) -> int:
     if isinstance(layer, CapsuleRouting):
         inputs, input_dim, classes, dim = layer.kernel.shape
         return values + count_routing_values(inputs, input_dim, classes, dim, layer.iterations)
+    if isinstance(layer, SparseRouting):
+        shared, shared_dim, dim, classes = layer.kernel.shape
+        return values + count_routing_values(shared + 1, shared_dim, classes, dim, layer.iterations)
     return values

@@ -30,6 +30,7 @@ from hier_zoo.training.inputs import prepare_data
 from hier_zoo.training.pretrained.choice import describe_cost
 from hier_zoo.training.starting.earlier import EarlierRun
 from hier_zoo.training.starting.start import Start
+from hier_zoo.training.stored_routing import recall_routing, record_routing
 from hier_zoo.training.user_callbacks import check_callbacks
 
 
@@ -115,6 +116,8 @@ def train(
     if stored and isinstance(model, str) and "dtype" not in getattr(recipe, "options", {}):
         # A run keeps the precision that it began with, on any machine.
         overrides = {"dtype": stored["options"].get("dtype"), **overrides}
+    began_with = recall_routing(folder, model, {**getattr(recipe, "options", {}), **overrides})
+    overrides |= dict.fromkeys(began_with)  # As in the stored settings, which name none.
 
     may_cut_epochs = recipe == "tuned" and "epochs" not in overrides
     recipe = settings.resolve_recipe(model, data, recipe, overrides)
@@ -135,7 +138,7 @@ def train(
         if verbose and (cost := describe_cost(options, photos, augments)):
             print(cost, file=sys.stderr)
         with borrowing_generators(int(seed)):
-            built = build(model, data.taxonomy, **options)
+            built = build(model, data.taxonomy, **{**options, **began_with})
             if start:
                 start.load_weights(built, options)
         return built
@@ -166,6 +169,7 @@ def train(
         if folder and (folder / runs.RESULT).exists():
             return _open_finished(folder, model, verbose)
         run.model = get_model()
+        run.environment |= record_routing(run.model)
         fresh_weights = start.replaced if start else {}
         Fitting(
             run,
