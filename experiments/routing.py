@@ -31,9 +31,10 @@ def compare_routings(arguments):
     rows = []
     for seed in range(arguments.seeds):
         for routing in ("dense", "sparse"):
+            began = time.process_time()
             run = hier_zoo.train("ht_capsnet", data, routing=routing, blend=False, seed=seed, verbose=False)
             figures = {name: run.metrics[name] for name in ("exact_match", "train_seconds", "parameters")}
-            rows.append({"routing": routing, **figures})
+            rows.append({"routing": routing, **figures, "cpu_seconds": time.process_time() - began})
             print(rows[-1], flush=True)
     print(pd.DataFrame(rows).groupby("routing").agg(["mean", "std"]).round(4).to_string())
 
