@@ -41,6 +41,7 @@ from hier_zoo.models import registry
         ("ht_capsnet", {"capsule_dims": 1}, "size 1"),
         ("ht_capsnet", {"mask": "no"}, "True or False"),
         ("ht_capsnet", {"routing_iterations": 0}, "from 1 up"),
+        ("ht_capsnet", {"routing": "spares"}, "Did you mean 'sparse'"),
         ("capsnet", {"weights": "imagenet"}, "no trained weights"),
     ],
 )
@@ -54,7 +55,7 @@ def test_a_model_too_large_names_settings_that_fit(monkeypatch):
     monkeypatch.setenv("HIER_ZOO_MEMORY_GIB", "0.5")
     taxonomy = Taxonomy.from_paths(itertools.product("abcde", repeat=4))
     with pytest.raises(InputError, match=r"would have [\d,]+ weights") as caught:
-        hier_zoo.build("ht_capsnet", taxonomy, width=0.125)
+        hier_zoo.build("ht_capsnet", taxonomy, width=0.125, routing="dense")
     depth, weights = re.search(r"truncated\((\d)\) \(([\d,]+) weights", str(caught.value)).groups()
     model = hier_zoo.build("ht_capsnet", taxonomy.truncated(int(depth)), width=0.125)
     kernels = [layer.kernel for layer in model.layers if layer.name.endswith("_features")]

@@ -56,6 +56,15 @@ def test_other_shapes_of_tree_show_every_class(kind, depth):
     assert len({text.xy for text in axes.texts}) == sum(taxonomy.class_counts)
 
 
+def test_a_large_tree_names_its_larger_classes_where_names_would_overlap():
+    sizes = {"beetles": 600, "stylops": 1, "fleas": 3, "moths": 600}
+    taxonomy = Taxonomy.from_paths(
+        (order, f"{order}{n}") for order, size in sizes.items() for n in range(size)
+    )
+    (axes,) = figures.predicted_tree(made_up_run(taxonomy)).axes
+    assert {text.get_text() for text in axes.texts} == {"beetles", "fleas", "moths"}
+
+
 def test_width_curves_split_by_other_options_and_average_seeds():
     base = made_up_run(AWKWARD, calibrated=False)
 

@@ -28,6 +28,7 @@ RELEASED_CLASSES = [
     *("ConditionalPrior", "ConsistencyPenalty", "Conv3x3", "CrossEntropy", "DepthwiseConv2D"),
     *("HierarchicalModel", "JoinParents", "MarginLoss", "NonNegativeUnitRows", "Objective", "Pixels"),
     *("PrimaryCapsules", "Reconstruction", "Squash", "TaxonomyRouting", "TeacherForcing"),
+    *("SparseRouting", "SparseTaxonomyRouting"),
 ]
 
 

@@ -26,6 +26,8 @@ def make_recipe(job: Job) -> Recipe:
     )
     if job.options.get("frozen", options.get("frozen")):
         blend = job.model not in RECONSTRUCTING
+        if job.model == "ht_capsnet":  # On frozen features it is at least as accurate, and much faster.
+            options["routing"] = "sparse"
         return replace(recipe, learning_rate=0.001, blend=blend, options=options | {"dropout": 0.5})
 
     recipe = replace(recipe, flip=True, shift=0.125 if job.gpu else 0.07, cutout=0.4 if job.gpu else 0.0)

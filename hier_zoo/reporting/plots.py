@@ -86,7 +86,9 @@ def draw_predicted_tree(taxonomy: Taxonomy, predicted_ids: np.ndarray, title: st
 
     for level in range(1, taxonomy.depth):
         parents, children, _ = _count_pairs(taxonomy.leaf_paths, level)
-        join(level, parents, children, colors=GREY, linewidths=0.5, linestyles=":")
+        # Thousands of lines would merge into a grey wall that hides the predictions.
+        strength = min(1.0, 2 * MOST_TREE_LABELS / max(1, len(children)))
+        join(level, parents, children, colors=GREY, linewidths=0.5, linestyles=":", alpha=strength)
         parents, children, counts = _count_pairs(predicted_ids, level)
         hues = np.where(is_edge(taxonomy, level, parents, children)[:, None], to_rgb(BLUE), to_rgb(RED))
         # The floor keeps a pair that was predicted once visible.
@@ -99,8 +101,9 @@ def draw_predicted_tree(taxonomy: Taxonomy, predicted_ids: np.ndarray, title: st
             continue
         is_last = level == taxonomy.depth - 1
         place = {"xytext": (5 if is_last else -5, 0), "ha": "left" if is_last else "right", "va": "center"}
-        for name, height in zip(names, heights[level], strict=True):
-            axes.annotate(shorten(name), (level, height), textcoords="offset points", bbox=backing, **place)
+        for at in _choose_labelled(taxonomy, level, heights[level]):
+            point = (level, heights[level][at])
+            axes.annotate(shorten(names[at]), point, textcoords="offset points", bbox=backing, **place)
     axes.set(title=title, xlim=(-0.5, taxonomy.depth - 0.5), yticks=[])
     axes.set_ylim(taxonomy.num_leaves, -1)
     axes.set_xticks(range(taxonomy.depth), map(shorten, taxonomy.level_names))
@@ -208,6 +211,19 @@ def _count_pairs(ids: np.ndarray, level: int) -> tuple[np.ndarray, np.ndarray, n
     pairs = ids[:, level - 1 : level + 1]
     distinct, counts = np.unique(pairs[(pairs >= 0).all(axis=1)], axis=0, return_counts=True)
     return distinct[:, 0], distinct[:, 1], counts
+
+
+def _choose_labelled(taxonomy: Taxonomy, level: int, heights: np.ndarray) -> list[int]:
+    """Gives the classes whose names have room. Where a large tree crowds them, those with more leaves win."""
+    if taxonomy.num_leaves <= MOST_TREE_LABELS:
+        return list(range(len(heights)))
+    line_height = taxonomy.num_leaves / MOST_TREE_LABELS
+    sizes = np.bincount(taxonomy.leaf_slots[:, level])[: len(heights)]
+    chosen: list[int] = []
+    for at in np.argsort(-sizes, kind="stable").tolist():
+        if (np.abs(heights[chosen] - heights[at]) >= line_height).all():
+            chosen.append(at)
+    return chosen
 
 
 def _place_classes(taxonomy: Taxonomy) -> list[np.ndarray]:
