@@ -60,6 +60,7 @@ def scores_by_name(model, names):
         ("hd_capsnet", {"backbone": "base_b"}),
         ("ht_capsnet", {"backbone": "base_b", "mask": False}),  # Its mask depends on the parents' order.
         ("capsnet", {}),
+        pytest.param("ht_capsnet", {"backbone": "base_b", "routing": "sparse"}, marks=SLOW),
         pytest.param("condition_cnn", {"dropout": 0.0}, marks=SLOW),
         pytest.param("flat_cnn", {"dropout": 0.0}, marks=SLOW),
         *(pytest.param(name, {}, marks=SLOW) for name in ("ml_capsnet", "buh_capsnet", "h_capsnet")),

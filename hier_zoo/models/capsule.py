@@ -94,16 +94,18 @@ def buh_capsnet(
     backbone: Any = "base_c",
     capsule_dims: PerLevel = 16,
     primary_dim: int = 8,
-    routing: str | None = None,
     routing_iterations: int = 2,
     **trunk: Any,
 ) -> HierarchicalModel:
     """BUH-CapsNet: bottom-up; each level is routed from the next finer one."""
     images, primary = parts.add_primary_capsules(Trunk(backbone=backbone, **trunk), primary_dim)
     dims = expand_per_level("capsule_dims", capsule_dims, taxonomy.depth)
-    levels = _make_routing_layers(taxonomy, dims, from_children(primary), routing_iterations, routing)
+    # It has no sparse form: routed through shared capsules, its coarser levels shrink to nothing.
+    RoutingPlan(taxonomy.slot_counts, dims, from_children(primary), routing_iterations).require_dense_fit()
     capsules = [primary]
-    for layer in reversed(levels):
+    for level in reversed(range(taxonomy.depth)):
+        name = f"level{level + 1}_features"
+        layer = CapsuleRouting(taxonomy.slot_counts[level], dims[level], routing_iterations, name=name)
         capsules.insert(0, layer(capsules[0]))
     return parts.build_classifier(images, capsules[:-1], taxonomy)
 

@@ -132,7 +132,7 @@ def build(name: str, taxonomy: Taxonomy, **options: Any) -> HierarchicalModel:
         top_capsule_dim: Where that halving starts. Default: 32 in hd_capsnet, 64 in ht_capsnet.
         primary_dim: The size of the primary capsules. Default: 8.
         routing: "dense", the papers', or "sparse", which grows only with the number of classes.
-            Default: None, which is dense where that fits the memory, and warns where it does not.
+            buh_capsnet lacks it. Default: None, for dense where that fits, else sparse with a warning.
         routing_iterations: Rounds of routing. Default: 2, but 3 in ht_capsnet.
         decoder_units: The decoder's widths in capsnet and h_capsnet. Default: None, for 512 and 1024.
         consistency_weight: The share of hd_capsnet's consistency loss. Default: 0.2.

@@ -54,8 +54,7 @@ class RoutingPlan:
             require_known("routing", routing, ROUTINGS)
         chosen = routing or ("dense" if dense.fits() else "sparse")
         if chosen == "dense":
-            remedies = [[("routing='sparse'", sparse)], *self._list_remedies(self._estimate_dense)]
-            dense.require_fit("The capsule layers", *remedies)
+            self.require_dense_fit(("routing='sparse'", sparse))
             return chosen
         sparse.require_fit("The sparse capsule layers", *self._list_remedies(self._estimate_sparse))
         if routing is None:
@@ -65,6 +64,11 @@ class RoutingPlan:
                 stacklevel=4,
             )
         return chosen
+
+    def require_dense_fit(self, *first_remedies: tuple[str, Footprint]) -> None:
+        """Stops before allocating dense layers that cannot be trained on this machine."""
+        remedies = [first_remedies, *self._list_remedies(self._estimate_dense)]
+        self._estimate_dense(self.classes, self.dims).require_fit("The capsule layers", *remedies)
 
     def _estimate_dense(self, classes: Sequence[int], dims: Sequence[int]) -> Footprint:
         weights = values = 0
