@@ -9,7 +9,7 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from hier_zoo.decoding import Answers, Decoder, read_slot_scores
+from hier_zoo.decoding import BLOCK_CELLS, Answers, Decoder, read_slot_scores
 from hier_zoo.errors import InputError
 from hier_zoo.taxonomy import Taxonomy
 
@@ -149,31 +149,50 @@ def fit_scales(tables: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     from scipy.optimize import minimize  # Slow to import, and not needed to apply a calibration.
 
     count = allowed.shape[1]
-    flat_tables = (tables - tables.max(axis=1, keepdims=True)).reshape(len(tables), -1).astype(float)
-
-    def log_mass(totals: np.ndarray) -> tuple[float, np.ndarray]:
-        """Returns the mean log-sum-exp of the paths' totals, and its gradient in the scales."""
-        peak = totals.max(axis=0)
-        weights = np.exp(totals - peak)
-        mass = weights.sum(axis=0)
-        return np.mean(peak + np.log(mass)), flat_tables @ (weights / mass).ravel() / count
-
-    at_random = flat_tables.mean(axis=1)
+    blocks = _cut_into_blocks(tables, allowed)
+    at_random = sum(block.sum(axis=(1, 2), dtype=float) for block, _ in blocks) / allowed.size
     doubt = 1 / (count + 1)
 
     def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
         scales, spread = np.exp(logs), logs - logs.mean()
-        totals = (scales @ flat_tables).reshape(allowed.shape)
-        every, every_slope = log_mass(totals)
-        true, true_slope = log_mass(np.where(allowed, totals, -np.inf))
-        loss = every - (1 - doubt) * true - doubt * (scales @ at_random - spread @ spread)
-        slope = every_slope - (1 - doubt) * true_slope - doubt * at_random
+        loss = -doubt * (scales @ at_random - spread @ spread)
+        slope = -doubt * at_random
+        for block, is_allowed in blocks:
+            # By `einsum`: BLAS would wake its threads for each of these small products.
+            widened = block.astype(float)
+            totals = np.einsum("t,tnp->np", scales, widened)
+            every, every_shares = _measure_mass(totals)
+            true, true_shares = _measure_mass(np.where(is_allowed, totals, -np.inf))
+            loss += (every - (1 - doubt) * true) / count
+            slope += np.einsum("tnp,np->t", widened, every_shares - (1 - doubt) * true_shares) / count
         return loss, slope * scales + 2 * doubt * spread
 
     # Start where the best path leads an average one by 3 nats, whatever the units of the scores.
     start = np.full(len(tables), np.log(3 / (-at_random.sum() or 3)))
     bounds = list(zip(start - 8, start + 8, strict=True))
     return np.exp(minimize(objective, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x)
+
+
+def _cut_into_blocks(tables: np.ndarray, allowed: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Gives a few images at a time: `(tables, n, paths)` scores whose best is 0, and their allowed paths.
+
+    Only one block is ever widened to float64. All of them would take a gigabyte at 10,000 leaves.
+    """
+    size = max(1, BLOCK_CELLS // (len(tables) * len(allowed)))
+    blocks = []
+    for start in range(0, allowed.shape[1], size):
+        images = slice(start, start + size)
+        block = tables[:, :, images].transpose(0, 2, 1).copy()
+        blocks.append((block - block.max(axis=2, keepdims=True), allowed[:, images].T.copy()))
+    return blocks
+
+
+def _measure_mass(totals: np.ndarray) -> tuple[float, np.ndarray]:
+    """Gives the log-sum-exp of each image's `(n, paths)` totals, summed over images, and its gradient."""
+    peak = totals.max(axis=1, keepdims=True)
+    weights = np.exp(totals - peak)
+    mass = weights.sum(axis=1, keepdims=True)
+    return float(np.sum(peak + np.log(mass))), weights / mass
 
 
 def _credit_answers(answers: Answers, truth: np.ndarray) -> np.ndarray:
