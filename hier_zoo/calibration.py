@@ -150,7 +150,7 @@ def fit_scales(tables: np.ndarray, allowed: np.ndarray) -> np.ndarray:
 
     count = allowed.shape[1]
     blocks = _cut_into_blocks(tables, allowed)
-    at_random = sum(block.sum(axis=(1, 2), dtype=float) for block, _ in blocks) / allowed.size
+    at_random = np.sum([block.sum(axis=(1, 2), dtype=float) for block, _ in blocks], axis=0) / allowed.size
     doubt = 1 / (count + 1)
 
     def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
