@@ -59,7 +59,9 @@ def scores_by_name(model, names):
     [
         ("hd_capsnet", {"backbone": "base_b"}),
         ("ht_capsnet", {"backbone": "base_b", "mask": False}),  # Its mask depends on the parents' order.
+        ("ht_capsnet", {"backbone": "base_b", "routing": "sparse"}),
         ("capsnet", {}),
+        pytest.param("hd_capsnet", {"routing": "sparse"}, marks=SLOW),
         pytest.param("ht_capsnet", {"backbone": "base_b", "routing": "sparse"}, marks=SLOW),
         pytest.param("condition_cnn", {"dropout": 0.0}, marks=SLOW),
         pytest.param("flat_cnn", {"dropout": 0.0}, marks=SLOW),
@@ -92,6 +94,14 @@ def test_kept_and_moved_classes_keep_their_scores(name, taxonomy, fresh_layers):
     names = ["a", "b", "s0", "s1", "s3"]
     assert_scores_close(scores_by_name(model, names), scores_by_name(earlier, names), 1e-4)
     assert not np.allclose(scores_by_name(model, ["s4"])["named"], scores_by_name(earlier, ["s2"])["named"])
+
+
+def test_sparse_capsules_keep_their_scores_as_the_tree_grows():
+    grown = Taxonomy.from_paths([("c", "s5"), ("a", "s4"), *REORDERED.leaves])
+    earlier, model, transfer = carry_over("hd_capsnet", grown, backbone="base_b", routing="sparse")
+    names = ["a", "b", "s0", "s1", "s2", "s3"]
+    assert not transfer.fresh_layers
+    assert_scores_close(scores_by_name(model, names), scores_by_name(earlier, names), 1e-4)
 
 
 def write_photos(root, taxonomy):
