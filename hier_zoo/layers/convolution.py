@@ -30,7 +30,7 @@ PLAIN_3X3 = {
 
 @serializable
 class Conv3x3(keras.layers.Conv2D):
-    """`Conv2D(filters, 3, padding="same")`, with the same weights and the same result.
+    """`Conv2D(filters, 3, padding="same")`, with the same weights and, but for rounding, the same result.
 
     On a CPU, the backends' own gradients are up to 50 times slower on a 2×2 map than its arithmetic
     warrants. There, training steps on small maps use `winograd` instead. Only oneDNN computes in half
