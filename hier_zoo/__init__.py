@@ -11,11 +11,13 @@ from typing import Any
 
 from hier_zoo.errors import naming_missing_backend
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # TensorFlow turns oneDNN on only for the newest processors; it also speeds up convolutions on AVX2.
 if (platform.system(), platform.machine()) == ("Linux", "x86_64"):
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+# ONNX Runtime would otherwise report its use to Microsoft.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "InputError": "errors",
@@ -37,6 +39,7 @@ _HOMES = {
     "evaluate": "inference.evaluation",
     "calibrate": "inference.evaluation",
     "export": "inference.exporting",
+    "ExportedModel": "serving.exported",
     "compare": "studies",
     "tune_process": "_runtime.process",
 }

@@ -62,6 +62,15 @@ def start_keras() -> None:
         os.close(kept)
 
 
+def open_predictor(path: str) -> Any:
+    """Opens a run or an exported file. Only a run starts Keras."""
+    from hier_zoo.runs import as_predictor, is_exported_file
+
+    if not is_exported_file(path):
+        start_keras()
+    return as_predictor(path)
+
+
 def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     def apply(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -207,11 +216,10 @@ def audit(data: str, out: str, **rest: Any) -> None:
 @decoding_options
 @data_options
 def evaluate(run: str, data: str, split: str | None, method: str, precision: float, **loading: Any) -> None:
-    """Score a run on labelled images."""
-    start_keras()
+    """Score a run, or a .onnx or .tflite file, on labelled images."""
     from hier_zoo.inference.evaluation import dataset_for
 
-    model = hier_zoo.load(run)
+    model = open_predictor(run)
     dataset = dataset_for(model, data, **given(loading))
     if split in ("test", "validation") and not (dataset.test or dataset.validation):
         raise InputError(
@@ -236,17 +244,20 @@ def evaluate(run: str, data: str, split: str | None, method: str, precision: flo
 @click.option("--within", help="Only consider classes under this one.")
 @decoding_options
 def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any) -> None:
-    """Name the classes of image files, or of all images in folders."""
+    """Name the classes of image files, or of all images in folders.
+
+    RUN is a run folder, or a .keras, .onnx or .tflite file.
+    """
     from hier_zoo.inference.answer_tables import check_answer_file
     from hier_zoo.sheets import write_sheet
 
     if out:
         check_answer_file(Path(out))
-    start_keras()
+    model = open_predictor(run)
     from hier_zoo.inference.prediction import predict_stream
 
     def frames() -> Iterator[Any]:
-        for frame in predict_stream(run, images, **given(decoding)):
+        for frame in predict_stream(model, images, **given(decoding)):
             for file, *_, error in frame.itertuples(index=False):
                 if error:
                     click.echo(f"Could not read {file}: {error}.", err=True)
@@ -262,12 +273,14 @@ def predict(run: str, images: tuple[str, ...], out: str | None, **decoding: Any)
 
 @main.command()
 @click.argument("run")
-@click.option("--out", required=True, help="The SavedModel's folder.")
+@click.option("--out", required=True, help="A .onnx or .tflite file, or else a SavedModel's folder.")
+@click.option("--int8", is_flag=True, help="Shrink the file to a quarter, and print the cost in accuracy.")
+@click.option("--data", help="Labelled photos to measure that cost on.  [default: the run's held-out photos]")
 @decoding_options
-def export(run: str, out: str, **decoding: Any) -> None:
-    """Write a SavedModel that needs TensorFlow alone."""
+def export(run: str, out: str, **chosen: Any) -> None:
+    """Write an ONNX file, a LiteRT file or a SavedModel, which needs no hier_zoo."""
     start_keras()
-    click.echo(f"Wrote {hier_zoo.export(run, out, **given(decoding))}")
+    click.echo(f"Wrote {hier_zoo.export(run, out, **given(chosen))}")
 
 
 @main.command()

@@ -215,7 +215,9 @@ class PathScores:
     @cached_property
     def totals(self) -> Array:
         """Each path's total, with each level's scores multiplied by its scale."""
-        scaled = [table * float(scale) for table, scale in zip(self.levels, self.level_scales, strict=True)]
+        pairs = zip(self.levels, self.level_scales, strict=True)
+        # LiteRT's converter fails on a product with 0.
+        scaled = [table * float(scale) if scale else self.xp.zeros_like(table) for table, scale in pairs]
         return self._sum_along_paths(scaled)
 
     @cached_property
@@ -250,7 +252,7 @@ class PathScores:
         """Gives the `(n, depth)` slots that `method` picks."""
         xp = self.xp
         if method == "independent":
-            best = [xp.argmax(self.mask_scores(level), axis=0) for level in range(self.taxonomy.depth)]
+            best = [_find_best_rows(self.mask_scores(level), xp) for level in range(self.taxonomy.depth)]
             return cast(xp.stack(best, axis=1), "int32", xp)
         if method == "top_down":
             merit = self._rate_by_descent()
@@ -258,7 +260,7 @@ class PathScores:
             merit = self._rate_by_risk()
         else:
             merit = self.totals
-        return xp.take(self.candidates, xp.argmax(merit, axis=0), axis=0)
+        return xp.take(self.candidates, _find_best_rows(merit, xp), axis=0)
 
     def answer(self, method: str) -> Answers:
         """Gives the paths that `method` picks, with their confidences."""
@@ -309,7 +311,7 @@ class PathScores:
             merit = xp.take(table, slots, axis=0)
             if alive is not None:
                 merit = xp.where(alive, merit, -np.inf)
-            through = xp.equal(slots[:, None], xp.take(slots, xp.argmax(merit, axis=0), axis=0))
+            through = xp.equal(slots[:, None], xp.take(slots, _find_best_rows(merit, xp), axis=0))
             alive = through if alive is None else alive & through
         return merit
 
@@ -347,6 +349,13 @@ def _split_rows(taxonomy: Taxonomy, levels: Sequence[np.ndarray]) -> Iterator[li
 def _log(probabilities: np.ndarray) -> np.ndarray:
     logs = np.full(probabilities.shape, LOG_ZERO)
     return np.log(probabilities, where=probabilities > 0, out=logs, dtype=float)
+
+
+def _find_best_rows(table: Array, xp: Any) -> Array:
+    """Gives each column's argmax. On floats, Keras' own uses operators that ONNX and LiteRT lack."""
+    if xp is np:
+        return table.argmax(axis=0)
+    return xp.argmax(cast(table >= xp.max(table, axis=0), "int32", xp), axis=0)
 
 
 def _segment_sum(rows: Array, groups: np.ndarray, count: int, xp: Any) -> Array:

@@ -16,12 +16,15 @@ import pandas as pd
 from hier_zoo.calibration import Calibration
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike, replacing, write_text
+from hier_zoo.serving.exported import ExportedModel, is_single_file
 from hier_zoo.taxonomy import Taxonomy
 
 if TYPE_CHECKING:
     from hier_zoo.models.model import HierarchicalModel
 
 ModelLike: TypeAlias = "HierarchicalModel | Run | PathLike"
+Predictor: TypeAlias = "HierarchicalModel | ExportedModel"
+PredictorLike: TypeAlias = "ModelLike | ExportedModel"
 
 FORMAT_VERSION = 1
 RECORD = "run.json"
@@ -32,7 +35,7 @@ SCORES = "scores.npz"
 PHOTOS = "photos.npz"
 REPORT = "report.html"
 RESULT = "metrics.json"  # Written last: a run with this file is finished.
-_EXTRAS = ("probe_leaves", "unfamiliar")
+_EXTRAS = ("probe_leaves", "unfamiliar", "files")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,7 @@ class HeldOut:
     Attributes:
         probe_leaves: The answers of the best linear classifier on the same frozen features, if any.
         unfamiliar: Marks the images that the model calls unfamiliar, if it can tell.
+        files: The images' absolute paths, if they came from files.
     """
 
     split: str
@@ -49,6 +53,7 @@ class HeldOut:
     scores: dict[str, np.ndarray]
     probe_leaves: np.ndarray | None = None
     unfamiliar: np.ndarray | None = None
+    files: np.ndarray | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -193,6 +198,10 @@ def load(path: PathLike, custom_objects: Any = None, safe_mode: bool = True) -> 
     path = Path(path)
     if (path / "saved_model.pb").exists():
         raise InputError(f"{path} is a SavedModel: use tf.saved_model.load, or pass the run folder.")
+    if is_exported_file(path):
+        raise InputError(
+            f"{path} is an export: use hier_zoo.predict or ExportedModel, or pass the run folder."
+        )
     if path.is_dir():
         read_record(path)
         if not (path / MODEL).exists():
@@ -218,6 +227,17 @@ def as_model(model: ModelLike) -> "HierarchicalModel":
     if not isinstance(model, HierarchicalModel):
         raise InputError("Pass a model from hier_zoo.build or hier_zoo.load, a run, or the path of one.")
     return model
+
+
+def as_predictor(model: PredictorLike) -> Predictor:
+    """Does as `as_model`, and also opens an ONNX or a LiteRT file, without importing Keras."""
+    if isinstance(model, ExportedModel):
+        return model
+    return ExportedModel(model) if is_exported_file(model) else as_model(model)  # type: ignore[arg-type]
+
+
+def is_exported_file(model: object) -> bool:
+    return isinstance(model, str | os.PathLike) and is_single_file(model) and not Path(model).is_dir()
 
 
 def _write_json(path: Path, content: Mapping[str, Any]) -> None:

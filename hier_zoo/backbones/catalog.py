@@ -157,6 +157,13 @@ class Backbone:
         return self.repository is not None or bool(self.parts)
 
     @property
+    def is_transformer(self) -> bool:
+        """Whether it is a vision transformer, or joins such."""
+        if self.parts:
+            return all(BACKBONES[part].is_transformer for part in self.parts)
+        return self.repository is not None and self.repository.transformer is not None
+
+    @property
     def has_random_start(self) -> bool:
         """Whether `weights=None` works."""
         return self.is_papers_own or self.application is not None

@@ -244,6 +244,11 @@ def _lay_over_white(image: Image.Image) -> Image.Image:
     return image.convert("RGB") if image.mode == "LAB" else image
 
 
+def count_cores() -> int:
+    """Returns how many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def decode_stream(
     files: Iterable[File], shape: Sequence[int]
 ) -> Iterator[tuple[File, np.ndarray | None, str | None]]:
@@ -255,8 +260,7 @@ def decode_stream(
         except UnreadableImage as error:
             return file, None, error.reason
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MOST_THREADS)
+    threads = min(count_cores(), _MOST_THREADS)
     remaining = iter(files)
     pending: deque[Future[list[tuple[File, np.ndarray | None, str | None]]]] = deque()
     pool = ThreadPoolExecutor(threads)  # Pillow releases the GIL to decode and to resize.

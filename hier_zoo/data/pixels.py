@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
+from PIL import Image
 
 from hier_zoo.errors import InputError
 
@@ -55,6 +56,11 @@ def select(images: Images, rows: Any) -> Images:
     if type(images) is np.ndarray:
         return images[rows]
     return SelectedImages(images, np.arange(len(images))[rows])
+
+
+def as_uint8(images: np.ndarray) -> np.ndarray:
+    """Rounds checked pixels of any type to whole numbers."""
+    return np.ascontiguousarray(images if images.dtype == np.uint8 else np.rint(images), np.uint8)
 
 
 def rows_per_block(image_shape: Sequence[int]) -> int:
@@ -131,3 +137,14 @@ def _check_range(low: float, high: float, whole: bool) -> None:
             f"The images range from {low:.6g} to {high:.6g}, but pixels from 0 to 255 are expected. "
             "Pass them unnormalised, and clipped to that range: the model does its own scaling."
         )
+
+
+def make_test_images(count: int, shape: Sequence[int]) -> np.ndarray:
+    """Makes up the same images every time: blurred patches of colour, from coarse to fine."""
+    generator = np.random.default_rng(0)
+    height, width, channels = shape
+    images = []
+    for side in np.geomspace(4, 24, count).round().astype(int):
+        patches = Image.fromarray(generator.integers(0, 256, (side, side, 3), np.uint8))
+        images.append(np.asarray(patches.resize((width, height), Image.Resampling.BICUBIC)))
+    return np.take(images, np.arange(channels) % 3, axis=-1)

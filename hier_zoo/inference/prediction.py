@@ -9,26 +9,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hier_zoo._runtime import batches
 from hier_zoo.calibration import build_decoder
 from hier_zoo.data.dataset import Split
 from hier_zoo.data.images import decode_stream, find_images
 from hier_zoo.data.pixels import Images, SelectedImages, checked_images
 from hier_zoo.errors import InputError, listed
-from hier_zoo.familiarity import FEATURES
 from hier_zoo.inference.answer_tables import add_files, tabulate_answers
-from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.runs import ModelLike, as_model
+from hier_zoo.runs import Predictor, PredictorLike, as_predictor
+from hier_zoo.serving.exported import ExportedModel
 
 Scores = dict[str, np.ndarray]
-BATCHES_PER_FRAME = 4
+FRAME_ROWS = 256
 
 
 def predict(
-    model: ModelLike,
+    model: PredictorLike,
     images: Any,
     *,
-    method: str = "best_path",
+    method: str | None = None,
     precision: float | None = None,
     within: Any = None,
     top_k: int | None = None,
@@ -36,7 +34,8 @@ def predict(
     """Names the class of each image at every level, with a confidence.
 
     Args:
-        model: A model, a run, or the path of either.
+        model: A model, a run, or the path of either; or a `.onnx` or `.tflite` file, which needs no
+            Keras. Given no option, a file answers with the `method` and `precision` of its export.
         images: Pixels from 0 to 255, a dataset's split, or image files and folders.
         method: "best_path" (the default), "top_down", "least_risk" or "independent", as in
             `hier_zoo.decode`. All but the last always give a path of the taxonomy.
@@ -58,40 +57,44 @@ def predict(
 
 
 def predict_stream(
-    model: ModelLike, images: Any, *, top_k: int | None = None, **decoding: Any
+    model: PredictorLike, images: Any, *, top_k: int | None = None, **decoding: Any
 ) -> Iterator[pd.DataFrame]:
     """Yields the rows of `predict` a few hundred at a time, in constant memory."""
-    model = as_model(model)
-    decoder = build_decoder(model, **decoding)
+    model = as_predictor(model)
+    decoder = build_decoder(model, **choose_decoding(model, top_k is not None, **decoding))
     if top_k is not None and (decoder.method != "best_path" or decoder.threshold is not None):
         raise InputError(
             "top_k ranks whole paths, so it cannot be combined with precision or another method."
         )
 
     def tabulate(pixels: Images) -> pd.DataFrame:
-        outputs = batches.outputs(model.get_scorer(), pixels)
-        familiarity = model.familiarity
-        unfamiliar = familiarity.rejects(outputs[FEATURES]) if familiarity else np.zeros(len(pixels), bool)
-        return tabulate_answers(decoder, outputs, unfamiliar, top_k)
+        scores, unfamiliar = model.compute_scores(pixels)
+        return tabulate_answers(decoder, scores, unfamiliar, top_k)
 
     images = list(images) if isinstance(images, Iterator) else images
-    size = BATCHES_PER_FRAME * batches.batch_size()
     if _are_paths(images):
-        chunks = _read_files(images, model.input_shape[1:], size)
+        chunks = _read_files(images, model.input_shape[1:], FRAME_ROWS)
         frames = (
             add_files(tabulate(pixels), files, errors, model.taxonomy) for files, pixels, errors in chunks
         )
     else:
         images = _check_images(model, images)
-        frames = (tabulate(images[start : start + size]) for start in range(0, len(images), size))
+        starts = range(0, len(images), FRAME_ROWS)
+        frames = (tabulate(images[start : start + FRAME_ROWS]) for start in starts)
     for number, frame in enumerate(frames):
-        yield frame.set_axis(frame.index + number * size)
+        yield frame.set_axis(frame.index + number * FRAME_ROWS)
 
 
-def raw_scores(model: HierarchicalModel, images: Any) -> Scores:
+def raw_scores(model: Predictor, images: Any) -> Scores:
     """Computes the model's logits or capsule lengths, by level."""
-    scores = batches.outputs(model, _check_images(model, images))
-    return {level: scores[level] for level in model.taxonomy.level_names}
+    scores, _ = model.compute_scores(_check_images(model, images))
+    return scores
+
+
+def choose_decoding(model: Predictor, ranks_paths: bool = False, **options: Any) -> dict[str, Any]:
+    """Returns the options that were given or, without any, those that a file was exported with."""
+    given = {name: value for name, value in options.items() if value is not None}
+    return model.decoding if isinstance(model, ExportedModel) and not (given or ranks_paths) else given
 
 
 def _are_paths(images: Any) -> bool:
@@ -100,7 +103,7 @@ def _are_paths(images: Any) -> bool:
     return isinstance(first, str | os.PathLike)
 
 
-def _check_images(model: HierarchicalModel, images: Any) -> Images:
+def _check_images(model: Predictor, images: Any) -> Images:
     images = images.images if isinstance(images, Split) else images
     if not (isinstance(images, SelectedImages) and images.shape[1:] == model.input_shape[1:]):
         images = checked_images(images, model.input_shape[1:])

@@ -133,17 +133,23 @@ class TransformerBlock(keras.layers.Layer):
         centered = ops.cast(tokens, "float32")
         centered -= ops.mean(centered, axis=-1, keepdims=True)
         variance = ops.mean(ops.square(centered), axis=-1, keepdims=True)
-        return ops.cast(centered * ops.rsqrt(variance + EPSILON) * gain + bias, self.product_dtype)
+        return ops.cast(centered / ops.sqrt(variance + EPSILON) * gain + bias, self.product_dtype)
 
     def _project(self, tokens: Tensor, pair: Sequence[Tensor], activate: bool = False) -> Tensor:
-        """Multiplies all tokens of the batch as one matrix, which oneDNN fuses with the bias and GELU."""
+        """Multiplies all tokens of the batch as one matrix, which the runtimes fuse with the bias."""
         kernel, bias = (ops.cast(weight, self.product_dtype) for weight in pair)
         _, count, width = tokens.shape
         products = ops.matmul(ops.reshape(tokens, (-1, width)), ops.reshape(kernel, (width, -1)))
         products += ops.reshape(bias, (-1,))
         if activate:
-            products = ops.gelu(products, approximate=self.approximate_gelu)
+            products = self._activate(products)
         return ops.reshape(products, (-1, count, math.prod(bias.shape)))
+
+    def _activate(self, x: Tensor) -> Tensor:
+        """GELU. Its exact form is written as ONNX Runtime recognises it, which Keras' own is not."""
+        if self.approximate_gelu:
+            return ops.gelu(x, approximate=True)
+        return x * (ops.erf(x / math.sqrt(2)) + 1.0) * 0.5
 
     def _attend(self, asking: Tensor, tokens: Tensor) -> Tensor:
         """Written out, because the cuDNN kernel that Keras would pick refuses an odd number of tokens."""
@@ -155,7 +161,8 @@ class TransformerBlock(keras.layers.Layer):
         # Some of DINOv2's scores are too large for bfloat16 to tell apart.
         queries = ops.cast(split_heads(asking, self.query), "float32") * HEAD_SIZE**-0.5
         keys = ops.cast(split_heads(tokens, self.key), "float32")
-        weights = ops.cast(ops.softmax(ops.einsum("bhnc,bhmc->bhnm", queries, keys)), self.product_dtype)
+        scores = ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2)))
+        weights = ops.cast(ops.softmax(scores), self.product_dtype)
         attended = ops.transpose(ops.matmul(weights, split_heads(tokens, self.value)), (0, 2, 1, 3))
         merged = self._project(ops.reshape(attended, (-1, *asking.shape[1:])), self.merge)
         return ops.cast(merged, self.compute_dtype)

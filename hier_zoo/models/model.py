@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 from keras import ops
 
+from hier_zoo._runtime import batches
 from hier_zoo._runtime.batches import never_alone
 from hier_zoo._runtime.common import Tensor, serializable
 from hier_zoo._runtime.optimizers import Adam
 from hier_zoo._runtime.tf_data import with_pipelines
 from hier_zoo.backbones import FROZEN_FEATURES
 from hier_zoo.calibration import Calibration
-from hier_zoo.data.pixels import SelectedImages, checked_images
+from hier_zoo.data.pixels import Images, SelectedImages, checked_images
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.familiarity import FEATURES, Familiarity
 from hier_zoo.files import PathLike
@@ -27,13 +28,16 @@ from hier_zoo.losses import BatchMean, CrossEntropy, MarginLoss
 from hier_zoo.models import targets
 from hier_zoo.models.keras_metrics import HierarchicalMetrics
 from hier_zoo.models.origin import Origin
+from hier_zoo.models.scorer import Scorer
 from hier_zoo.objectives import Batch, Objective
 from hier_zoo.recipes import level_weights
-from hier_zoo.serving import saved_model
+from hier_zoo.serving import writing
 from hier_zoo.taxonomy import Taxonomy
+from hier_zoo.taxonomy.comparison import require_same_taxonomy
 
 FORMAT_VERSION = 1
 CAPSULES = "__capsules__"
+FORMATS = {".onnx": "onnx", ".tflite": "litert"}  # In Keras' names.
 HOST_DATA = (np.ndarray, list, tuple, pd.Series, pd.DataFrame, SelectedImages)
 
 
@@ -59,6 +63,8 @@ class HierarchicalModel(keras.Model):
             outputs under the key `CAPSULES`; only training steps return it.
         calibration: Set by `hier_zoo.train`; dropped when `fit` changes the weights.
         options: What `hier_zoo.build` was given, for the record.
+        int8_features: Whether `hier_zoo.predict` may run the frozen backbone in int8, as `hier_zoo.train`
+            did. `fit` turns it off.
 
     Attributes:
         familiarity: How `predict` tells unfamiliar photos. `hier_zoo.train` sets it for a frozen
@@ -75,6 +81,7 @@ class HierarchicalModel(keras.Model):
         objective: Objective | None = None,
         calibration: Calibration | None = None,
         options: Mapping[str, Any] | None = None,
+        int8_features: bool = False,
         **kwargs: Any,
     ) -> None:
         graph = dict(zip(("inputs", "outputs"), args, strict=False)) | kwargs
@@ -90,6 +97,7 @@ class HierarchicalModel(keras.Model):
         self.objective = objective or Objective(name="objective")
         self.calibration = calibration
         self.options = dict(options or {})
+        self.int8_features = int8_features
         self._check_outputs()
         # A variable, so that a callback's change reaches the compiled step on every backend.
         self.level_weights = self.add_weight(
@@ -105,7 +113,7 @@ class HierarchicalModel(keras.Model):
         self.level_loss = self.default_loss()
         self.hierarchical_metrics = HierarchicalMetrics(taxonomy)
         self.familiarity: Familiarity | None = None
-        self._scorer = SimpleNamespace(model=None)  # Out of Keras' sight, which would save it.
+        self._kept = SimpleNamespace(scorer=None)  # Out of Keras' sight, which would save it.
         self.compiled_choices = CompiledChoices()
         self.origin: Origin | None = None  # Set by `hier_zoo.build`, and not saved.
 
@@ -119,21 +127,7 @@ class HierarchicalModel(keras.Model):
 
     def require_taxonomy(self, taxonomy: Taxonomy) -> None:
         """Raises unless `taxonomy` gives the same meaning to every output as the model's own."""
-        if taxonomy == self.taxonomy:
-            return
-        pairs = zip_longest(self.taxonomy.leaves, taxonomy.leaves, fillvalue=("absent",))
-        detail = next(
-            (
-                f"leaf {leaf} is {' > '.join(own)} in the model and {' > '.join(other)} in the data"
-                for leaf, (own, other) in enumerate(pairs)
-                if own != other
-            ),
-            f"its levels are {self.taxonomy.level_names}, with other names or class ids in the data",
-        )
-        raise InputError(
-            f"The model was built for another taxonomy: {detail}. Load the data with "
-            "taxonomy=model.taxonomy, in that tree's names; to learn new classes, train a new model."
-        )
+        require_same_taxonomy(self.taxonomy, taxonomy)
 
     def default_loss(self, label_smoothing: float = 0.0) -> keras.Loss:
         return CrossEntropy(label_smoothing) if self.score_kind == "logits" else MarginLoss()
@@ -245,6 +239,7 @@ class HierarchicalModel(keras.Model):
         if arguments["class_weight"] and isinstance(arguments["y"], np.ndarray) and arguments["y"].ndim > 1:
             raise InputError("class_weight needs leaf ids as labels. With other labels, pass sample_weight.")
         self.calibration = self.familiarity = None
+        self.int8_features = False
         return super().fit(**with_pipelines(arguments))
 
     def evaluate(self, *args: Any, **kwargs: Any) -> Any:
@@ -278,21 +273,37 @@ class HierarchicalModel(keras.Model):
         is_leaf_ids = getattr(labels, "ndim", 0) == 1 and np.asarray(labels).dtype.kind in "iu"
         return images, np.asarray(labels, "int32") if is_leaf_ids else ids
 
-    def export(self, filepath: PathLike, format: str = "tf_saved_model", **options: Any) -> None:
-        """Writes a SavedModel, as `hier_zoo.export` does."""
-        require_known("export format", format, ("tf_saved_model",))
+    def export(self, filepath: PathLike, format: str | None = None, **options: Any) -> None:
+        """Writes the form that `filepath` names, as `hier_zoo.export` does. `format` must agree with it."""
+        named = FORMATS.get(Path(filepath).suffix.lower(), "tf_saved_model")
+        require_known("export format", format or named, ("tf_saved_model", *FORMATS.values()))
+        if format not in (None, named):
+            raise InputError(
+                f"format={format!r} does not suit {filepath}. ONNX ends in .onnx, LiteRT in .tflite, "
+                "and any other path is a SavedModel."
+            )
         options.pop("verbose", None)
-        saved_model.write(self, filepath, **options)
+        writing.write(self, filepath, **options)
 
-    def get_scorer(self) -> keras.Model:
-        """Returns what `hier_zoo.predict` runs: with a `familiarity`, it also gives the frozen `FEATURES`."""
-        if self.familiarity is None:
-            return self
-        if self._scorer.model is None:
-            outputs = {level: self.output[level] for level in self.taxonomy.level_names}
-            features = ops.cast(self.get_layer(FROZEN_FEATURES).output, "float32")
-            self._scorer.model = keras.Model(self.input, outputs | {FEATURES: features})
-        return self._scorer.model
+    def list_outputs(self, with_features: bool) -> dict[str, Tensor]:
+        """Returns the symbolic scores by level and, if asked, the frozen backbone's `FEATURES`."""
+        outputs = {level: self.output[level] for level in self.taxonomy.level_names}
+        if with_features:
+            outputs[FEATURES] = ops.cast(self.get_layer(FROZEN_FEATURES).output, "float32")
+        return outputs
+
+    def compute_scores(self, images: Images) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Returns the raw scores that `hier_zoo.predict` decodes, and marks the unfamiliar images."""
+        unfamiliar = np.zeros(len(images), bool)
+        if self.familiarity is None and not self.int8_features:
+            outputs = batches.outputs(self, images)
+        else:
+            if self._kept.scorer is None or self._kept.scorer.is_stale():
+                self._kept.scorer = Scorer(self)
+            outputs = self._kept.scorer(images)
+        if self.familiarity:
+            unfamiliar = self.familiarity.measure_all(outputs[FEATURES]) < self.familiarity.threshold
+        return {level: outputs[level] for level in self.taxonomy.level_names}, unfamiliar
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
@@ -317,6 +328,7 @@ class HierarchicalModel(keras.Model):
             "objective": keras.saving.serialize_keras_object(self.objective),
             "calibration": self.calibration and self.calibration.to_dict(),
             "options": dict(self.options),
+            "int8_features": self.int8_features,
         }
 
     @classmethod

@@ -28,7 +28,8 @@ def make_recipe(job: Job) -> Recipe:
         blend = job.model not in RECONSTRUCTING
         if job.model == "ht_capsnet":  # On frozen features it is at least as accurate, and much faster.
             options["routing"] = "sparse"
-        return replace(recipe, learning_rate=0.001, blend=blend, options=options | {"dropout": 0.5})
+        options |= {"dropout": 0.5}
+        return replace(recipe, learning_rate=0.001, blend=blend, int8_features=True, options=options)
 
     recipe = replace(recipe, flip=True, shift=0.125 if job.gpu else 0.07, cutout=0.4 if job.gpu else 0.0)
     if job.pretrained and not job.papers_backbone:

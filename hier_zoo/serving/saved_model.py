@@ -1,48 +1,34 @@
-"""Getting a model, from any backend and precision, into a SavedModel folder."""
+"""A SavedModel folder that appears whole or not at all."""
 
 import os
 import re
 import shutil
-import subprocess
-import sys
 import tempfile
-from importlib.util import find_spec
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import keras
 import psutil
 
-from hier_zoo._runtime import hardware
-from hier_zoo.calibration import build_decoder
 from hier_zoo.errors import InputError, listed
-from hier_zoo.files import PARTIAL_PREFIX, PathLike
+from hier_zoo.files import PARTIAL_PREFIX
 
 EXTRAS = "assets.extra"  # Where users put TensorFlow Serving's warm-up requests.
 SAVED_MODEL_ENTRIES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", EXTRAS}
 
 
-def write(
-    model: keras.Model, path: PathLike, *, method: str = "best_path", precision: float | None = None
-) -> None:
-    """Writes a `HierarchicalModel` beside `path`, and moves it there once it is whole."""
-    target = Path(path).absolute()
-    decoder = build_decoder(model, method, precision)
+@contextmanager
+def replacing_saved_model(path: Path) -> Iterator[Path]:
+    """Yields a scratch path beside `path`, and moves it there if the block succeeds."""
+    target = path.absolute()
     _require_replaceable(target)
-    if find_spec("tensorflow") is None:
-        raise InputError("Export needs TensorFlow, also for a model trained on JAX: pip install tensorflow.")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         _delete_leftovers(target)
         prefix, suffix = f"{PARTIAL_PREFIX}{os.getpid()}-", f"-{target.name}"
         with tempfile.TemporaryDirectory(suffix, prefix, target.parent) as scratch:
             fresh = Path(scratch, "new")
-            if hardware.backend() == "tensorflow":
-                from hier_zoo.serving.signatures import save_with_signatures
-
-                save_with_signatures(_copy_in_float32(model), decoder, fresh)
-            else:
-                _write_on_tensorflow(model, method, precision, fresh)
+            yield fresh
             if (target / EXTRAS).exists():
                 shutil.copytree(target / EXTRAS, fresh / EXTRAS)
             if target.exists():
@@ -70,35 +56,3 @@ def _delete_leftovers(target: Path) -> None:
         match = re.fullmatch(rf"{re.escape(PARTIAL_PREFIX)}(\d+)-\w+-{re.escape(target.name)}", folder.name)
         if match and not psutil.pid_exists(int(match[1])) and not (folder / "old").exists():
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _copy_in_float32(model: keras.Model) -> keras.Model:
-    """Rebuilds the model from its configuration, because each layer stores its own precision."""
-
-    def widen(config: Any) -> Any:
-        if isinstance(config, dict) and config.get("class_name") == "DTypePolicy":
-            return "float32"
-        if isinstance(config, dict):
-            return {key: False if key == "may_round" else widen(value) for key, value in config.items()}
-        if type(config) in (list, tuple):
-            return type(config)(map(widen, config))
-        return config
-
-    copy = type(model).from_config(widen(model.get_config()))
-    copy.set_weights(model.get_weights())
-    copy.familiarity = model.familiarity
-    return copy
-
-
-def _write_on_tensorflow(model: keras.Model, method: str, precision: float | None, folder: Path) -> None:
-    """Exports in a second process, which gives plain TensorFlow ops. JAX's own are tied to a platform."""
-    source = folder.with_suffix(".keras")
-    model.save(source)
-    command = [sys.executable, "-m", "hier_zoo", "export", str(source), "--out", str(folder)]
-    command += ["--method", method]
-    if precision is not None:
-        command += ["--precision", str(precision)]
-    environment = {**os.environ, "KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": ""}
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
-    if result.returncode:
-        raise InputError(f"The export on TensorFlow failed: {result.stderr[-2000:]}")

@@ -5,12 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from hier_zoo._runtime.batches import never_alone
-from hier_zoo.decoding import STATUSES, Decoder, name_column, summarize_answers
-from hier_zoo.familiarity import FEATURES
+from hier_zoo.decoding import STATUSES, name_column
+from hier_zoo.serving.answers import Answerer
 from hier_zoo.serving.image_files import read_image
 
 # What a signature returns for each level.
@@ -18,15 +17,11 @@ WHOLE = ("name", "probabilities")
 BRIEF = ("name", "confidence", "id")
 
 
-def save_with_signatures(model: keras.Model, decoder: Decoder, folder: Path) -> None:
-    taxonomy = decoder.taxonomy
-    familiarity, answer_key = model.familiarity, name_column("answer", taxonomy)
+def save_with_signatures(answerer: Answerer, folder: Path) -> None:
+    scorer, taxonomy = answerer.scorer, answerer.decoder.taxonomy
+    answer_key = name_column("answer", taxonomy)
     summary_keys = (answer_key, f"{answer_key}_confidence", name_column("status", taxonomy))
-    wanted = model.get_scorer().output
-    scorer = keras.Model(
-        model.input, {key: wanted[key] for key in [*taxonomy.level_names, FEATURES] if key in wanted}
-    )
-    shape = tuple(model.input_shape[1:])
+    shape = tuple(scorer.input_shape[1:])
 
     pixels = tf.TensorSpec((None, *shape), tf.uint8, name="images")
     files = tf.TensorSpec((None,), tf.string, name="files")
@@ -36,23 +31,14 @@ def save_with_signatures(model: keras.Model, decoder: Decoder, folder: Path) -> 
         # Called from Python, a signature does not hold its inputs to their declared shape.
         images = tf.ensure_shape(images, pixels.shape, name="image_size")
         scores = never_alone(partial(scorer, training=False), tf.cast(images, tf.float32), anywhere=True)
-        unfamiliar = tf.zeros(tf.shape(images)[:1], tf.bool)
-        if familiarity:
-            unfamiliar = familiarity.rejects(scores[FEATURES], keras.ops)
-        slots, probabilities = decoder(scores, keras.ops, unfamiliar)
-        status, answer_level = summarize_answers(taxonomy, slots, unfamiliar, keras.ops)
-        deepest_name, deepest_confidence, outputs = "", 0.0, {}
+        outputs, status, answer_level = answerer.decode(scores)
+        deepest_name, deepest_confidence = "", 0.0
         for column, (level, names) in enumerate(taxonomy.classes.items()):
-            # -1 and the slots that carry a short branch all have the empty name.
-            named = (slots[:, column] >= 0) & (slots[:, column] < len(names))
-            position = tf.where(named, slots[:, column], 0)
-            confidence = tf.gather(probabilities[level], position, batch_dims=1)
-            outputs[f"{level}_name"] = tf.where(named, tf.gather(names, position), "")
-            outputs[f"{level}_id"] = tf.where(named, position, -1)
-            outputs[f"{level}_confidence"] = tf.where(named, confidence, 0.0)
-            outputs[f"{level}_probabilities"] = probabilities[level][:, : len(names)]
-            deepest_name = tf.where(answer_level == column, outputs[f"{level}_name"], deepest_name)
-            deepest_confidence = tf.where(answer_level == column, confidence, deepest_confidence)
+            name = tf.gather(["", *names], outputs[f"{level}_id"] + 1)
+            outputs[f"{level}_name"] = name
+            is_deepest = answer_level == column
+            deepest_name = tf.where(is_deepest, name, deepest_name)
+            deepest_confidence = tf.where(is_deepest, outputs[f"{level}_confidence"], deepest_confidence)
         summary = (deepest_name, deepest_confidence, tf.gather(STATUSES, status))
         return outputs | dict(zip(summary_keys, summary, strict=True))
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import keras
@@ -20,6 +21,7 @@ from hier_zoo.inference.evaluation import metrics_of
 from hier_zoo.layers import Pixels
 from hier_zoo.metrics import score
 from hier_zoo.models import origin
+from hier_zoo.models.frozen import can_use_int8
 from hier_zoo.models.model import CompiledChoices, HierarchicalModel
 from hier_zoo.recipes import Recipe, level_weights
 from hier_zoo.runs import HeldOut, Run
@@ -83,7 +85,9 @@ class Fitting:
         """Returns what the step is fed, by split, and the layer where that enters if it is not images."""
         named = {"train": self.data.train, "validation": self.data.validation, "test": self.data.test}
         splits = {part: split for part, split in named.items() if split is not None}
-        if self.pipeline is not None or not features.can_cache_features(model, self.recipe):
+        can_cache = self.pipeline is None and features.can_cache_features(model, self.recipe)
+        model.int8_features = can_cache and self.recipe.int8_features and can_use_int8(model)
+        if not can_cache:
             return splits, None
         cache = features.FeatureCache(model, self.verbose)
         return {part: cache.replace_images(split, part) for part, split in splits.items()}, FROZEN_FEATURES
@@ -115,7 +119,7 @@ class Fitting:
                 Loop(trainer, plan.recipe, feeder, inputs.get("validation"), *watching).run()
             )
             scored = {
-                part: HeldOut(part, split.labels, trainer.compute_scores(split.images))
+                part: HeldOut(part, split.labels, trainer.compute_scores(split.images), files=_locate(split))
                 for part, split in inputs.items()
                 if part != "train"
             }
@@ -168,6 +172,10 @@ class Fitting:
             "total_parameters": model.count_params() - model.taxonomy.depth - statistics,
             "train_seconds": float(run.history["seconds"].sum()),
         }
+
+
+def _locate(split: Split) -> np.ndarray | None:
+    return None if split.files is None else np.array([str(Path(file).absolute()) for file in split.files])
 
 
 def _score_fold(

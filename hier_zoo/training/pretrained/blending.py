@@ -157,6 +157,7 @@ def attach(model: HierarchicalModel, layer: Blend) -> HierarchicalModel:
     scores = layer(model.get_layer(FROZEN_FEATURES).output, [model.output[level] for level in names])
     # Flat, because the coarser scores now follow from the leaves'.
     known = {"taxonomy": model.taxonomy, "flat": True, "options": model.options, "name": model.name}
+    known["int8_features"] = model.int8_features
     return HierarchicalModel(model.input, dict(zip(names, scores, strict=True)), **known)
 
 

@@ -1,0 +1,182 @@
+"""Rewriting an ONNX graph so that its large matrix products run in int8.
+
+Transformers have a few tokens and channels that are far larger than the rest, so one scale for a whole
+tensor, as in ONNX Runtime's own quantiser, ruins their features. Here each token gets its own scale as
+the graph runs, and the large channels are first evened out against the weights (SmoothQuant, Xiao et
+al. 2023). No image's result depends on its batch.
+"""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from hier_zoo.data.pixels import make_test_images
+from hier_zoo.serving.runtimes import open_onnx
+
+# Without VNNI, an x86 CPU adds pairs of products in 16 bits, which larger codes would overflow.
+PORTABLE_CODE, LARGEST_CODE = 64, 127
+SMALLEST_SIDE = 128
+FEWEST_SHRUNK_WEIGHTS = 4096
+# Rounding in these layers alone would double the error of the features, and save little time.
+EXACT_LAYERS = ("/embedding/", "/pooling/")
+SAMPLE_IMAGES = 2
+# The code for 0, in values of both signs and in those that an activation left mostly positive.
+MIDDLE_ZERO, LOW_ZERO = 128, 32
+TINY = np.float32(1e-12)
+Constants = dict[str, onnx.TensorProto]
+
+
+class GraphWriter:
+    """Collects the nodes and constants that will replace a graph's own."""
+
+    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
+        self.graph = graph
+        self.prefix = prefix
+        self.nodes: list[onnx.NodeProto] = []
+        self.constants: Constants = {tensor.name: tensor for tensor in graph.initializer}
+
+    def add(self, operation: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
+        """Adds a node whose `inputs` are names or arrays, and returns the name of its output."""
+        names = [entry if isinstance(entry, str) else self._add_constant(entry) for entry in inputs]
+        output = output or f"{self.prefix}/node{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operation, names, [output], **attributes))
+        return output
+
+    def read(self, name: str) -> np.ndarray:
+        return numpy_helper.to_array(self.constants[name])
+
+    def replace_graph(self) -> None:
+        computed = {name for node in self.nodes for name in node.output}
+        needed = {name for node in self.nodes for name in node.input} - computed
+        constants = [tensor for name, tensor in self.constants.items() if name in needed]
+        graph = self.graph
+        graph.CopyFrom(helper.make_graph(self.nodes, graph.name, graph.input, graph.output, constants))
+
+    def _add_constant(self, values: Any) -> str:
+        name = f"{self.prefix}/constant{len(self.constants)}"
+        self.constants[name] = numpy_helper.from_array(np.asarray(values), name)
+        return name
+
+
+def round_products(model: onnx.ModelProto, image_shape: tuple[int, ...], largest_code: int) -> None:
+    """Makes the products of many tokens with a large kernel int8, in place."""
+    writer = GraphWriter(model.graph, "int8")
+    products = defaultdict(list)  # By their left operand, which query, key and value share.
+    for node in model.graph.node:
+        if _is_large_product(node, writer.constants):
+            products[node.input[0]].append(node)
+    samples = _sample_operands(model, list(products), image_shape) if products else {}
+    # With one row an image, a product is a small part of the work.
+    products = {name: nodes for name, nodes in products.items() if len(samples[name]) > SAMPLE_IMAGES}
+    replaced = {node.output[0] for nodes in products.values() for node in nodes}
+    for node in model.graph.node:
+        if node.output[0] not in replaced:
+            writer.nodes.append(node)
+        elif siblings := products.pop(node.input[0], None):
+            _write_products(writer, siblings, samples[node.input[0]], largest_code)
+    writer.replace_graph()
+
+
+def shrink_kernels(model: onnx.ModelProto) -> None:
+    """Stores the remaining large kernels in int8, in place. A runtime widens them as it opens the file."""
+    writer = GraphWriter(model.graph, "shrunk")
+    users = [node for node in model.graph.node if node.op_type in ("Conv", "MatMul", "Gemm", "Einsum")]
+    operands = {name for node in users if not _stays_exact(node) for name in node.input}
+    for tensor in model.graph.initializer:
+        is_large = len(tensor.dims) > 1 and math.prod(tensor.dims) >= FEWEST_SHRUNK_WEIGHTS
+        if tensor.name in operands and is_large:
+            kernel = writer.read(tensor.name)
+            # A matrix has its outputs last, and a convolution first.
+            inputs_axes = (0,) if kernel.ndim == 2 else tuple(range(1, kernel.ndim))
+            codes, scales = _round_kernel(kernel, inputs_axes, LARGEST_CODE)
+            writer.add(
+                "Mul", writer.add("Cast", codes, to=onnx.TensorProto.FLOAT), scales, output=tensor.name
+            )
+    writer.nodes.extend(model.graph.node)
+    writer.replace_graph()
+
+
+def _stays_exact(node: onnx.NodeProto) -> bool:
+    return any(layer in node.name for layer in (*EXACT_LAYERS, "pixels/"))
+
+
+def _is_large_product(node: onnx.NodeProto, constants: Constants) -> bool:
+    if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in constants or _stays_exact(node):
+        return False
+    plain = {"transA": 0, "transB": 0, "alpha": 1, "beta": 1}
+    is_plain = all(helper.get_attribute_value(given) == plain[given.name] for given in node.attribute)
+    shape = constants[node.input[1]].dims
+    return is_plain and len(shape) == 2 and min(shape) >= SMALLEST_SIDE
+
+
+def _sample_operands(
+    model: onnx.ModelProto, names: list[str], image_shape: tuple[int, ...]
+) -> dict[str, np.ndarray]:
+    """Returns those tensors' rows for made-up images. Any image shows which channels are large."""
+    outputs = model.graph.output
+    count = len(outputs)
+    outputs.extend(onnx.ValueInfoProto(name=name) for name in names)
+    run = open_onnx(model.SerializeToString())
+    del outputs[count:]
+    found = [run(image[None]) for image in make_test_images(SAMPLE_IMAGES, image_shape)]
+    joined = {name: np.concatenate([tensors[name] for tensors in found]) for name in names}
+    return {name: tensor.reshape(-1, tensor.shape[-1]) for name, tensor in joined.items()}
+
+
+def _write_products(
+    writer: GraphWriter, nodes: list[onnx.NodeProto], sample: np.ndarray, largest_code: int
+) -> None:
+    """Writes the products of one operand with several kernels, in the form that runtimes run in int8."""
+    operand = nodes[0].input[0]
+    kernels = [writer.read(node.input[1]) for node in nodes]
+    is_activated = _is_mostly_positive(sample)
+    # After an activation the large channels differ from image to image, and evening them out harms.
+    if not is_activated:
+        factors = _find_evening_factors(sample, kernels)
+        operand = writer.add("Mul", operand, 1 / factors)
+        kernels = [kernel * factors[:, None] for kernel in kernels]
+    rows, row_scales = _write_rounded_rows(writer, operand, LOW_ZERO if is_activated else MIDDLE_ZERO)
+    for node, kernel in zip(nodes, kernels, strict=True):
+        codes, [scales] = _round_kernel(kernel, (0,), largest_code)
+        rounded = writer.add("DequantizeLinear", codes, scales, np.zeros(len(scales), np.int8), axis=1)
+        product = writer.add("MatMul", rows, rounded)
+        if len(node.input) == 2:
+            writer.add("Mul", product, row_scales, output=node.output[0])
+        else:
+            writer.add("Add", writer.add("Mul", product, row_scales), node.input[2], output=node.output[0])
+
+
+def _is_mostly_positive(rows: np.ndarray) -> bool:
+    below, above = np.maximum(-rows.min(axis=1), 0), np.maximum(rows.max(axis=1), 0)
+    return bool(np.median(below / (below + above + TINY)) < 0.15)
+
+
+def _find_evening_factors(rows: np.ndarray, kernels: list[np.ndarray]) -> np.ndarray:
+    """Splits each channel's size evenly between the operand and the kernels."""
+    peaks = np.abs(rows).max(axis=0)
+    peaks = np.maximum(peaks, 0.1 * np.median(peaks) + TINY)
+    lengths = np.sqrt(sum(np.einsum("ij,ij->i", kernel, kernel) for kernel in kernels))
+    return np.sqrt(peaks / np.maximum(lengths, 1e-4)).astype(np.float32)
+
+
+def _write_rounded_rows(writer: GraphWriter, operand: str, zero: int) -> tuple[str, str]:
+    """Rounds each row to 8 bits, at the finest scale that clips nothing. Returns the rows and the scales."""
+    last_axis = np.array([-1])
+    above = writer.add("Mul", writer.add("ReduceMax", operand, last_axis), np.float32(1 / (255 - zero)))
+    below = writer.add("Mul", writer.add("ReduceMin", operand, last_axis), np.float32(-1 / zero))
+    scales = writer.add("Max", above, below, TINY)
+    grid = (np.float32(1), np.uint8(zero))
+    codes = writer.add("QuantizeLinear", writer.add("Div", operand, scales), *grid)
+    return writer.add("DequantizeLinear", codes, *grid), scales
+
+
+def _round_kernel(
+    kernel: np.ndarray, axes: tuple[int, ...], largest_code: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns int8 codes, and the scales that they share along `axes`."""
+    scales = np.abs(kernel).max(axis=axes, keepdims=True) / np.float32(largest_code) + TINY
+    return np.rint(kernel / scales).astype(np.int8), scales
