@@ -29,10 +29,10 @@ def build(name: str, design: Transformer, size: Size, checkpoint: Checkpoint) ->
     images = keras.Input((rows * design.patch, columns * design.patch, 3))
     tokens = _embed_patches(images, design, rows, columns, unused)
     final_norm = keras.layers.LayerNormalization(epsilon=EPSILON, name="final_norm")
-    _load_layer(final_norm, tokens, _pop_pair(unused, design.final_norm))
+    load_layer(final_norm, tokens, pop_pair(unused, design.final_norm))
     outputs = []
     for number in range(1, blocks + 1):
-        tokens = _add_block(tokens, design, f"{design.blocks}.{number - 1}", unused)
+        tokens = add_block(tokens, design, f"{design.blocks}.{number - 1}", unused)
         if number * STAGES % blocks == 0:
             normed = final_norm(tokens)
             patches = keras.layers.Cropping1D((1, 0))(normed) if design.class_token else normed
@@ -63,7 +63,7 @@ def _embed_patches(
     if design.class_token:
         biases = np.concatenate([unused.pop(design.class_token)[0] + positions[:1], biases])
     layer = PatchEmbedding(design.patch, width, bool(design.class_token), name="embedding")
-    return _load_layer(layer, images, [kernel.transpose(2, 3, 1, 0), biases])(images)
+    return load_layer(layer, images, [kernel.transpose(2, 3, 1, 0), biases])(images)
 
 
 def _resample(before: int, after: int) -> np.ndarray:
@@ -79,12 +79,12 @@ def _resample(before: int, after: int) -> np.ndarray:
     return matrix
 
 
-def _add_block(tokens: Tensor, design: Transformer, key: str, unused: Checkpoint) -> Tensor:
-    values = [value for part in design.block_parts for value in _pop_pair(unused, f"{key}.{part}")]
+def add_block(tokens: Tensor, design: Transformer, key: str, unused: Checkpoint) -> Tensor:
+    values = [value for part in design.block_parts for value in pop_pair(unused, f"{key}.{part}")]
     scales = [unused.pop(f"{key}.{part}").tolist() for part in design.layer_scales] or None
     hidden = len(values[-2])
     block = TransformerBlock(hidden, design.approximate_gelu, scales, name=key.replace(".", "_"))
-    return _load_layer(block, tokens, values)(tokens)
+    return load_layer(block, tokens, values)(tokens)
 
 
 def _pool_by_attention(tokens: Tensor, design: Transformer, unused: Checkpoint) -> Tensor:
@@ -95,17 +95,17 @@ def _pool_by_attention(tokens: Tensor, design: Transformer, unused: Checkpoint) 
     for kernel, bias in zip(kernels, biases, strict=True):
         values += [kernel.T, bias]
     for part in ("attention.out_proj", "layernorm", "mlp.fc1", "mlp.fc2"):
-        values += _pop_pair(unused, f"head.{part}")
+        values += pop_pair(unused, f"head.{part}")
     pooling = AttentionPooling(len(values[-2]), design.approximate_gelu, name="pooling")
-    return _load_layer(pooling, tokens, values)(tokens)
+    return load_layer(pooling, tokens, values)(tokens)
 
 
-def _pop_pair(unused: Checkpoint, key: str) -> list[np.ndarray]:
+def pop_pair(unused: Checkpoint, key: str) -> list[np.ndarray]:
     """Takes a layer's kernel or gain, turned to `(inputs, outputs)`, and its bias."""
     return [unused.pop(f"{key}.weight").T, unused.pop(f"{key}.bias")]
 
 
-def _load_layer(layer: keras.Layer, inputs: Tensor, values: list[np.ndarray]) -> keras.Layer:
+def load_layer(layer: keras.Layer, inputs: Tensor, values: list[np.ndarray]) -> keras.Layer:
     layer.build(inputs.shape)
     layer.set_weights(
         [value.reshape(weight.shape) for value, weight in zip(values, layer.weights, strict=True)]

@@ -154,7 +154,8 @@ class TaxonomyRouting(CapsuleRouting):
             sharpness = self.temperature * self.mask(parents, inputs.shape[1])
             if self.agreement:
                 # Summing over parents first avoids a (b, i, k, j) intermediate.
-                expected = ops.einsum("kj,bjd->bkd", self.gate, ops.matmul(parents, self.parent_transform))
+                # As an einsum, it crashes LiteRT's converter.
+                expected = ops.matmul(self.gate[None], ops.matmul(parents, self.parent_transform))
         kernel = ops.convert_to_tensor(self.kernel)
         routed = route(inputs, kernel, self.iterations, expected, sharpness, training)
         queries = ops.cast(routed, inputs.dtype)
