@@ -33,6 +33,7 @@ _HOMES = {
     "HierarchicalModel": "models.model",
     "train": "training",
     "audit": "auditing.audit",
+    "build_from_names": "training.pretrained.from_names",
     "Run": "runs",
     "load": "runs",
     "predict": "inference.prediction",

@@ -210,6 +210,23 @@ def audit(data: str, out: str, **rest: Any) -> None:
 
 
 @main.command()
+@click.argument("taxonomy")
+@click.option("--out", required=True, help="The .keras file to write.")
+@click.option("--weights", default="imagenet", help="A local copy of SigLIP 2.  [default: download it]")
+@taxonomy_options
+def from_names(taxonomy: str, out: str, weights: str, **reading: Any) -> None:
+    """Build a model from the names in a taxonomy file, without any photo."""
+    if Path(out).suffix != ".keras" or Path(out).exists():
+        raise InputError(f"--out must be a new file whose name ends in .keras, not {out!r}.")
+    tree = hier_zoo.Taxonomy.from_file(taxonomy, **given(reading))
+    start_keras()
+    from hier_zoo.models import saving
+
+    saving.save(hier_zoo.build_from_names(tree, weights=weights), out)
+    click.echo(f"Wrote {out}")
+
+
+@main.command()
 @click.argument("run")
 @click.argument("data")
 @click.option("--split", help="test, validation or train. Default: DATA's own held-out split, or all of it.")

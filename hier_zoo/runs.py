@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from hier_zoo.calibration import Calibration
-from hier_zoo.errors import InputError
+from hier_zoo.errors import InputError, listed
 from hier_zoo.files import PathLike, replacing, write_text
 from hier_zoo.serving.exported import ExportedModel, is_single_file
 from hier_zoo.taxonomy import Taxonomy
@@ -67,6 +67,7 @@ class Run:
         settings: The model, options, recipe, seed and data that tell this run from any other.
         environment: The hardware and versions that began it, and any that resumed it.
         leaves_without_images: The name paths of the leaves that had no training image.
+        leaves_from_names: Those of them that the model answers from their names.
     """
 
     folder: Path | None
@@ -78,6 +79,7 @@ class Run:
     held_out: HeldOut | None = None
     calibration: Calibration | None = None
     leaves_without_images: list[tuple[str, ...]] = field(default_factory=list)
+    leaves_from_names: list[tuple[str, ...]] = field(default_factory=list)
 
     @cached_property
     def model(self) -> "HierarchicalModel":
@@ -109,7 +111,8 @@ class Run:
                 held_out = HeldOut(result["split"], stored["labels"], scores, *map(stored.get, _EXTRAS))
         calibration = result["calibration"] and Calibration.from_dict(result["calibration"])
         empty_leaves = [tuple(leaf) for leaf in record.get("leaves_without_images", [])]
-        outcome = (history, result["metrics"], held_out, calibration, empty_leaves)
+        named_leaves = [tuple(leaf) for leaf in record.get("leaves_from_names", [])]
+        outcome = (history, result["metrics"], held_out, calibration, empty_leaves, named_leaves)
         return cls(folder, taxonomy, record["settings"], record["environment"], *outcome)
 
     def write_progress(self, folder: Path) -> None:
@@ -119,6 +122,7 @@ class Run:
             "environment": self.environment,
             "taxonomy": self.taxonomy.to_dict(),
             "leaves_without_images": self.leaves_without_images,
+            "leaves_from_names": self.leaves_from_names,
         }
         _write_json(folder / RECORD, record)
         write_text(folder / HISTORY, self.history.to_csv(index=False))
@@ -146,6 +150,9 @@ class Run:
             lines.append(headline(self.taxonomy, self.metrics))
         if "probe_exact_match" in self.metrics:
             lines.append(f"The best linear probe's exact match is {self.metrics['probe_exact_match']:.4f}.")
+        if self.leaves_from_names:
+            names = listed([leaf[-1] for leaf in self.leaves_from_names], most=5)
+            lines.append(f"Without photos, these classes are answered from their names: {names}.")
         if self.calibration is None:
             lines.append("Confidences are uncalibrated: the run had no validation split.")
         return "\n".join([*lines, *([f"Saved in {self.folder}"] if self.folder else [])])

@@ -1,8 +1,11 @@
 """Random checkpoints in the layouts of DINOv2 and SigLIP: two blocks, two heads, and 3x3 positions."""
 
+import string
+
 import huggingface_hub
 import numpy as np
 from safetensors.numpy import save_file
+from sentencepiece import SentencePieceTrainer
 
 WIDTH = 128
 
@@ -51,7 +54,19 @@ def write_siglip(folder):
     layers, others = (
         {f"vision_model.{key}": shape for key, shape in part.items()} for part in (layers, others)
     )
-    return write_checkpoint(folder, layers, others | {"text_model.head.weight": (2, 2)})
+    block = "text_model.encoder.layers.0"
+    layers |= {f"{block}.self_attn.{part}_proj": (WIDTH, WIDTH) for part in ("q", "k", "v", "out")}
+    layers |= {f"{block}.layer_norm{i}": (WIDTH,) for i in (1, 2)}
+    layers |= {f"{block}.mlp.fc1": (32, WIDTH), f"{block}.mlp.fc2": (WIDTH, 32)}
+    layers |= {"text_model.final_layer_norm": (WIDTH,), "text_model.head": (WIDTH, WIDTH)}
+    others["text_model.embeddings.token_embedding.weight"] = (64, WIDTH)
+    others["text_model.embeddings.position_embedding.weight"] = (48, WIDTH)
+    write_checkpoint(folder, layers, others)
+    with (folder / "tokenizer.model").open("wb") as file:
+        alphabet = iter([string.ascii_lowercase + string.digits])
+        settings = {"model_type": "char", "vocab_size": 64, "minloglevel": 2}
+        SentencePieceTrainer.train(sentence_iterator=alphabet, model_writer=file, **settings)
+    return folder
 
 
 def serve_from_a_tiny_hub(folder, monkeypatch):

@@ -82,6 +82,8 @@ def _compute_features(data: Dataset, photos: Photos, options: Mapping[str, Any],
     if verbose and (cost := describe_cost(options, len(photos.labels), augments=False)):
         print(cost, file=sys.stderr)
     with borrowing_generators(0):
-        cache = FeatureCache(build(MODEL, data.taxonomy, **options), verbose)
+        model = build(MODEL, data.taxonomy, **options)
+    model.int8_features = True  # As in `train`, so that the two share their features.
+    cache = FeatureCache(model, verbose)
     tables = [cache.replace_images(split, part).images for part, split in photos.splits.items()]
     return np.concatenate([np.asarray(table).reshape(len(table), -1) for table in tables])

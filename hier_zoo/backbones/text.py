@@ -34,7 +34,9 @@ def embed_texts(texts: Sequence[str], checkpoint: Path, tokenizer_file: Path) ->
             rows = file.get_slice(VOCABULARY)
             vocabulary = np.concatenate([rows[token : token + 1] for token in used.tolist()])
     except (OSError, RuntimeError, KeyError, safetensors.SafetensorError) as error:
-        raise InputError(f"{TOKENIZER} and {CHECKPOINT} in {checkpoint.parent} hold no text tower: {error}") from error
+        raise InputError(
+            f"{TOKENIZER} and {CHECKPOINT} in {checkpoint.parent} hold no text tower: {error}"
+        ) from error
     tower = _build_tower(tensors, vocabulary)
     last_tokens = batches.outputs(tower, numbers.reshape(tokens.shape).astype("int32"))[:, 0]
     vectors = last_tokens @ tensors["head.weight"].T + tensors["head.bias"]

@@ -56,6 +56,8 @@ class Recipe:
         decoder: How `run.metrics` reads the scores; see `hier_zoo.decode`. Default: "best_path".
         blend: On a frozen backbone, blends the heads with linear classifiers, in shares that suit
             held-out images. It applies to a model given by name. Default: False.
+        use_names: In a blend on SigLIP 2, lets the classes' names help those with few photos or none.
+            Default: False.
         int8_features: On an x86 CPU, runs a frozen transformer in int8, in training and in `predict`.
             Default: False.
 
@@ -95,6 +97,7 @@ class Recipe:
     patience: int | None = None
     decoder: str = "best_path"
     blend: bool = False
+    use_names: bool = False
     int8_features: bool = False
 
     def __post_init__(self) -> None:
@@ -112,7 +115,15 @@ class Recipe:
             self._require(name, Real, 0, math.inf, "a number from 0 up")
         for name in ("label_smoothing", "shift", "cutout", "validation", "reserved_weight"):
             self._require(name, Real, 0, 1, "a share, at least 0 and below 1")
-        for name in ("bt_strategy", "standardize", "flip", "balance_classes", "blend", "int8_features"):
+        for name in (
+            "bt_strategy",
+            "standardize",
+            "flip",
+            "balance_classes",
+            "blend",
+            "use_names",
+            "int8_features",
+        ):
             self._require(name, bool, 0, 2, "True or False")
 
     def _require(self, name: str, kind: type, low: float, high: float, wanted: str) -> None:

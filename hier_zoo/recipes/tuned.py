@@ -29,7 +29,8 @@ def make_recipe(job: Job) -> Recipe:
         if job.model == "ht_capsnet":  # On frozen features it is at least as accurate, and much faster.
             options["routing"] = "sparse"
         options |= {"dropout": 0.5}
-        return replace(recipe, learning_rate=0.001, blend=blend, int8_features=True, options=options)
+        recipe = replace(recipe, learning_rate=0.001, options=options)
+        return replace(recipe, blend=blend, use_names=blend, int8_features=True)
 
     recipe = replace(recipe, flip=True, shift=0.125 if job.gpu else 0.07, cutout=0.4 if job.gpu else 0.0)
     if job.pretrained and not job.papers_backbone:

@@ -44,7 +44,8 @@ def write_report(
     page = {
         "run": run,
         "curves": as_svg(plots.draw_curves(run.history, run.taxonomy.level_names)),
-        "untrained": [join_path(leaf) for leaf in run.leaves_without_images],
+        "without_images": [join_path(leaf) for leaf in run.leaves_without_images],
+        "answers_from_names": bool(run.leaves_from_names),
     }
     if run.held_out is not None:
         page |= _collect_findings(Review(run), images, files)

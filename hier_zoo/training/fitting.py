@@ -128,7 +128,7 @@ class Fitting:
         finisher = Finisher(run, inputs, fold_scores, scored)
         model.familiarity = None
         if blends:
-            finisher.blend(self.recipe.balance_classes)
+            finisher.blend(self.recipe.balance_classes, self.recipe.use_names)
         elif validation:
             run.calibration = fit_calibration(run.taxonomy, validation.scores, validation.labels)
         if start is not None:

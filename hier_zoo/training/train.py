@@ -33,6 +33,8 @@ from hier_zoo.training.starting.start import Start
 from hier_zoo.training.stored_routing import recall_routing, record_routing
 from hier_zoo.training.user_callbacks import check_callbacks
 
+KEPT_FIELDS = ("int8_features", "use_names")
+
 
 def train(
     model: str | HierarchicalModel,
@@ -118,6 +120,9 @@ def train(
         overrides = {"dtype": stored["options"].get("dtype"), **overrides}
     began_with = recall_routing(folder, model, {**getattr(recipe, "options", {}), **overrides})
     overrides |= dict.fromkeys(began_with)  # As in the stored settings, which name none.
+    if stored and recipe == "tuned":
+        # It also keeps its way with features and names, which earlier versions did not have.
+        overrides = {name: stored["recipe"].get(name, False) for name in KEPT_FIELDS} | overrides
 
     may_cut_epochs = recipe == "tuned" and "epochs" not in overrides
     recipe = settings.resolve_recipe(model, data, recipe, overrides)
@@ -237,6 +242,7 @@ def _open_finished(folder: Path, model: str | HierarchicalModel, verbose: bool) 
     if not isinstance(model, str):
         model.set_weights(run.model.get_weights())
         model.calibration, model.familiarity = run.calibration, run.model.familiarity
+        model.int8_features = run.model.int8_features
         run.model = model
     return run
 

@@ -10,17 +10,22 @@ from dataclasses import dataclass
 import keras
 import numpy as np
 
+from hier_zoo._runtime.common import Tensor
 from hier_zoo.backbones import FROZEN_FEATURES
-from hier_zoo.calibration import FEWEST_FIT_IMAGES, FIT_CELLS, allow_paths, fit_scales
+from hier_zoo.calibration import FEWEST_FIT_IMAGES, FIT_CELLS, allow_paths
 from hier_zoo.layers import Blend
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.training.pretrained.linear import Linear, find_classes
+from hier_zoo.training.pretrained.names import Names
+from hier_zoo.training.pretrained.shares import fit_factors
 
 # Taken from the score of a path that no training photo speaks for.
 UNTAUGHT_PENALTY = 50.0
 # Without held-out photos, the best path leads an average one by this many nats.
 BLIND_LEAD = 8.0
+# The names then have this share of the say, since every class has only one photo.
+BLIND_NAMES_SHARE = 0.6
 Scores = dict[str, np.ndarray]
 
 
@@ -65,7 +70,7 @@ def mark_answerable(taxonomy: Taxonomy, trial: Trial) -> np.ndarray:
 
 
 def fit_shares(taxonomy: Taxonomy, trials: Sequence[Trial], head_levels: Sequence[int]) -> Shares | None:
-    """Maximises the likelihood of the held-out labels. Returns None if there are none to go by."""
+    """Finds the shares that suit the held-out labels. Returns None if there are none to go by."""
     most_rows = max(FEWEST_FIT_IMAGES, FIT_CELLS // 4 // taxonomy.num_leaves) // len(trials)
     tables, allowed = [], []
     for trial in trials:
@@ -82,7 +87,7 @@ def fit_shares(taxonomy: Taxonomy, trials: Sequence[Trial], head_levels: Sequenc
         return None
     # In equal units, the prior that draws the shares together treats all members alike.
     units = np.maximum(-by_member.mean(axis=(1, 2)), 1e-6)
-    scales = fit_scales(by_member / units[:, None, None], np.concatenate(allowed, axis=1)) / units
+    scales = fit_factors(by_member / units[:, None, None], np.concatenate(allowed, axis=1)) / units
     count = len(trials[0].members)
     heads = np.zeros(taxonomy.depth)
     heads[list(head_levels)] = scales[count:]
@@ -91,12 +96,16 @@ def fit_shares(taxonomy: Taxonomy, trials: Sequence[Trial], head_levels: Sequenc
 
 def guess_shares(taxonomy: Taxonomy, classifiers: Sequence[Linear], features: np.ndarray) -> Shares:
     """Gives the leaves' classifiers an equal say, where no photo could be held out to judge them."""
-    leaf_count = sum(member.level == taxonomy.depth - 1 for member in classifiers)
+    are_names = np.array([not member.is_probe for member in classifiers])
+    are_probes = np.array([member.level == taxonomy.depth - 1 for member in classifiers]) & ~are_names
+    says = are_probes / are_probes.sum()
+    if are_names.any():
+        says = np.where(are_names, BLIND_NAMES_SHARE, (1 - BLIND_NAMES_SHARE) * says)
     shares = []
-    for member in classifiers:
+    for member, say in zip(classifiers, says.tolist(), strict=True):
         scores = member.score(features[:FEWEST_FIT_IMAGES])
         lead = max(float(np.mean(scores.max(axis=1, keepdims=True) - scores)), 1e-6)
-        shares.append(BLIND_LEAD / leaf_count / lead if member.level == taxonomy.depth - 1 else 0.0)
+        shares.append(BLIND_LEAD * say / lead)
     return Shares(shares, [0.0] * taxonomy.depth)
 
 
@@ -105,7 +114,7 @@ def choose_probe(taxonomy: Taxonomy, trials: Sequence[Trial]) -> int:
     right = np.zeros(len(trials[0].classifiers))
     for trial in trials:
         for position, member in enumerate(trial.classifiers):
-            if member.level < taxonomy.depth - 1:
+            if member.level < taxonomy.depth - 1 or not member.is_probe:
                 right[position] = -np.inf
             else:
                 paths = classify(taxonomy, member, trial.taught, trial.features)
@@ -120,7 +129,12 @@ def classify(taxonomy: Taxonomy, classifier: Linear, taught: np.ndarray, feature
 
 
 def make_layer(
-    taxonomy: Taxonomy, classifiers: Sequence[Linear], taught: np.ndarray, shares: Shares, width: int
+    taxonomy: Taxonomy,
+    classifiers: Sequence[Linear],
+    taught: np.ndarray,
+    shares: Shares,
+    width: int,
+    names: Names | None,
 ) -> Blend:
     """Folds all the classifiers into one kernel, with a column for each path."""
     kernel = np.zeros((width, taxonomy.num_leaves), np.float32)
@@ -132,9 +146,15 @@ def make_layer(
     # An untaught path scores as the average taught one does, less the penalty.
     kernel[:, ~taught] = kernel[:, taught].mean(axis=1, keepdims=True)
     bias[~taught] = bias[taught].mean() - UNTAUGHT_PENALTY
-    layer = Blend(taxonomy.leaf_slots.tolist(), name="blend")
+    weights, named = [kernel, bias, np.array(shares.heads)], []
+    if names and not taught.all():
+        named = np.flatnonzero(~taught).tolist()
+        name_kernel = np.zeros_like(kernel)
+        name_kernel[names.columns] = names.kernel
+        weights += [name_kernel, names.bias - names.handicap * ~taught]
+    layer = Blend(taxonomy.leaf_slots.tolist(), named, name="blend")
     layer.build((None, width), [(None, count) for count in taxonomy.slot_counts])
-    layer.set_weights([kernel, bias, np.array(shares.heads)])
+    layer.set_weights(weights)
     return layer
 
 
@@ -151,10 +171,11 @@ def apply_layer(
     return dict(zip(taxonomy.level_names, tables, strict=True))
 
 
-def attach(model: HierarchicalModel, layer: Blend) -> HierarchicalModel:
-    """Returns a model with the same backbone and heads, and the blend on top."""
+def attach(model: HierarchicalModel, layer: Blend, features: Tensor = None) -> HierarchicalModel:
+    """Returns the model with the blend on top, which reads `features` or else the frozen ones."""
     names = model.taxonomy.level_names
-    scores = layer(model.get_layer(FROZEN_FEATURES).output, [model.output[level] for level in names])
+    features = model.get_layer(FROZEN_FEATURES).output if features is None else features
+    scores = layer(features, [model.output[level] for level in names])
     # Flat, because the coarser scores now follow from the leaves'.
     known = {"taxonomy": model.taxonomy, "flat": True, "options": model.options, "name": model.name}
     known["int8_features"] = model.int8_features

@@ -31,13 +31,14 @@ class FeatureCache:
 
     def __init__(self, model: HierarchicalModel, verbose: bool) -> None:
         self.backbone = FrozenBackbone(model)
+        self.identity = self.backbone.identity
         self.verbose = verbose
 
     def replace_images(self, split: Split, name: str) -> Split:
         """Returns `split` with features in place of its images. They lie in a file, not in memory."""
         digests, shape = pixels.digests(split.images), tuple(self.backbone.extractor.output.shape[1:])
         with (
-            opening_store(self.backbone.identity) as store,
+            opening_store(self.identity) as store,
             tempfile.TemporaryFile(dir=cache_folder()) as file,
         ):
             features = np.memmap(file, np.float32, "w+", shape=(len(split), math.prod(shape)))

@@ -14,6 +14,7 @@ from hier_zoo.familiarity import fit_familiarity
 from hier_zoo.runs import HeldOut, Run
 from hier_zoo.training.pretrained import blending, linear
 from hier_zoo.training.pretrained.blending import Trial
+from hier_zoo.training.pretrained.names import fit_names
 
 FOLDS = 5
 # Folds are tried until they have held out this many photos, and no fold is larger than the second number.
@@ -47,16 +48,18 @@ class Finisher:
     fold_scores: list[tuple[np.ndarray, Scores]]
     scored: Mapping[str, HeldOut]
 
-    def blend(self, balanced: bool) -> None:
+    def blend(self, balanced: bool, use_names: bool) -> None:
         """Replaces the run's model by its blend with linear classifiers, and calibrates that."""
         run, taxonomy = self.run, self.run.taxonomy
         features, slots = self._get_features("train"), taxonomy.to_slots(self.splits["train"].labels)
         levels = [taxonomy.depth - 1] if run.model.flat else range(taxonomy.depth)
         parts = joined.find_columns(run.model, features.shape[1])
+        names = fit_names(run.model, features, slots) if use_names else None
+        of_names = [names.make_classifier(taxonomy)] if names else []
 
         def fit(known_slots: np.ndarray) -> tuple[list[linear.Linear], np.ndarray]:
             classifiers = linear.fit_classifiers(taxonomy, features, known_slots, parts, levels, balanced)
-            return classifiers, blending.mark_taught_paths(taxonomy, known_slots)
+            return [*of_names, *classifiers], blending.mark_taught_paths(taxonomy, known_slots)
 
         classifiers, taught = fit(slots)
         trials = self._make_trials(fit, classifiers, taught)
@@ -65,7 +68,8 @@ class Finisher:
             run.calibration = self._calibrate(trials, shares)
         members = [member for member in classifiers if member.blends]
         shares = shares or blending.guess_shares(taxonomy, members, features)
-        layer = blending.make_layer(taxonomy, members, taught, shares, features.shape[1])
+        layer = blending.make_layer(taxonomy, members, taught, shares, features.shape[1], names)
+        run.leaves_from_names = [taxonomy.leaves[path] for path in layer.named]
         run.model = blending.attach(run.model, layer)
 
         if run.held_out:
@@ -114,7 +118,7 @@ class Finisher:
         taxonomy, scores, labels = self.run.taxonomy, [], []
         for trial in trials:
             width, rows = trial.features.shape[1], blending.mark_answerable(taxonomy, trial)
-            layer = blending.make_layer(taxonomy, trial.members, trial.taught, shares, width)
+            layer = blending.make_layer(taxonomy, trial.members, trial.taught, shares, width, None)
             blended = blending.apply_layer(taxonomy, layer, trial.features, trial.head_scores)
             scores.append([table[rows] for table in blended.values()])
             labels.append(taxonomy.to_ids(trial.slots[rows]))

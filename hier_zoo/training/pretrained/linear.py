@@ -24,7 +24,10 @@ BLOCK_ROWS = 4096
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """Scores a `level` from some `columns` of the features. Unless it `blends`, it is only a probe."""
+    """Scores a `level` from some `columns` of the features.
+
+    One that `blends` is a member of the blend. One that `is_probe` learned from the photos alone.
+    """
 
     name: str
     level: int
@@ -32,6 +35,7 @@ class Linear:
     kernel: np.ndarray
     bias: np.ndarray
     blends: bool
+    is_probe: bool = True
 
     def score(self, features: np.ndarray) -> np.ndarray:
         return features[:, self.columns] @ self.kernel + self.bias
