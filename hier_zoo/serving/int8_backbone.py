@@ -37,7 +37,7 @@ class Int8Backbone:
         try:
             graph = core.read_model(path)
         except RuntimeError:  # It is missing, or damaged.
-            content = _convert(extractor)
+            content = _convert_to_int8(extractor)
             _store(content, path)
             graph = core.read_model(content)
         self.cores = count_cores()
@@ -72,15 +72,22 @@ def import_openvino() -> Any:
     return openvino
 
 
-def _convert(extractor: keras.Model) -> bytes:
-    from hier_zoo.serving import int8, onnx_graph
+def convert_extractor(extractor: keras.Model) -> Any:
+    """Returns a float32 ONNX graph from one uint8 image to its features."""
+    from hier_zoo.serving import onnx_graph
 
     copy = copy_in_float32(extractor)
 
     def extract(images: Any) -> dict[str, Any]:
         return {"features": copy(keras.ops.cast(images, "float32"), training=False)}
 
-    graph = onnx_graph.convert(extract, copy, batch_size=1)
+    return onnx_graph.convert(extract, copy, batch_size=1)
+
+
+def _convert_to_int8(extractor: keras.Model) -> bytes:
+    from hier_zoo.serving import int8
+
+    graph = convert_extractor(extractor)
     largest_code = int8.LARGEST_CODE if has_vnni() else int8.PORTABLE_CODE
     int8.round_products(graph, extractor.input_shape[1:], largest_code)
     return graph.SerializeToString()
