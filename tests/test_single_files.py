@@ -240,7 +240,7 @@ def test_the_manuals_light_install_predicts(run, photos, tmp_path):
     [block] = re.findall(r"```sh\n(pip install.*?)```", manual, re.DOTALL)
     for line in block.splitlines():
         if line.startswith("pip install"):
-            subprocess.run(f"{programs}/{line} --quiet", shell=True, check=True, cwd=ROOT)
+            subprocess.run(f"{programs}/{line}", shell=True, check=True, cwd=ROOT)
     assert not list(tmp_path.glob("light/lib/*/site-packages/keras"))
     file = hier_zoo.export(run, tmp_path / "birds.onnx")
     command = [programs / "hier-zoo", "predict", file, photos, "--out", "answers.xlsx"]

@@ -142,14 +142,8 @@ class TransformerBlock(keras.layers.Layer):
         products = ops.matmul(ops.reshape(tokens, (-1, width)), ops.reshape(kernel, (width, -1)))
         products += ops.reshape(bias, (-1,))
         if activate:
-            products = self._activate(products)
+            products = ops.gelu(products, approximate=self.approximate_gelu)
         return ops.reshape(products, (-1, count, math.prod(bias.shape)))
-
-    def _activate(self, x: Tensor) -> Tensor:
-        """GELU. Its exact form is written as ONNX Runtime recognises it, which Keras' own is not."""
-        if self.approximate_gelu:
-            return ops.gelu(x, approximate=True)
-        return x * (ops.erf(x / math.sqrt(2)) + 1.0) * 0.5
 
     def _attend(self, asking: Tensor, tokens: Tensor) -> Tensor:
         """Written out, because the cuDNN kernel that Keras would pick refuses an odd number of tokens."""

@@ -24,9 +24,8 @@ Function = Callable[[Any], dict[str, Any]]
 def convert(function: Function, model: keras.Model, batch_size: int | None = None) -> onnx.ModelProto:
     """Converts a `function` of uint8 images, whose weights are the `model`'s. Any batch size by default."""
     graph = _convert_without_weights(function, model, batch_size)
-    weight_inputs = list(graph.graph.input)[1:]
-    del graph.graph.input[1:]
-    for entry in weight_inputs:
+    for entry in [entry for entry in graph.graph.input if entry.name != INPUT]:
+        graph.graph.input.remove(entry)
         weight = model.weights[int(entry.name.removeprefix("weight").removesuffix(":0"))]
         graph.graph.initializer.append(numpy_helper.from_array(np.asarray(weight.numpy()), entry.name))
     return _simplify(graph)
@@ -59,6 +58,7 @@ def _convert_without_weights(
             tensors_to_rename=names,
             custom_op_handlers={operation: (handler, []) for operation, handler in HANDLERS.items()},
         )
+    converted.delete_unused_nodes(converted.outputs)
     return converted.make_model("hier_zoo")
 
 
@@ -86,11 +86,20 @@ def _convert_square(graph: Any, node: Any, *_: Any) -> None:
 
 
 def _convert_erfc(graph: Any, node: Any, *_: Any) -> None:
-    """Keras' GELU uses it, and neither ONNX nor tf2onnx has it."""
+    """ONNX lacks it. GELU's `erfc(-x * c)` becomes `erf(x / (1 / c)) + 1`, which the runtimes fuse."""
+    [operand] = node.inputs
+    factors = operand.inputs if operand.type == "Mul" else []
+    negations = [factor for factor in factors if factor.type == "Neg"]
+    constants = [factor for factor in factors if factor.is_const()]
+    if negations and constants:
+        divisor = graph.make_const(f"{node.name}/divisor", np.asarray(1 / constants[0].get_tensor_value(False)))
+        flipped = graph.make_node("Div", [negations[0].input[0], divisor.output[0]])
+    else:
+        flipped = graph.make_node("Neg", list(node.input))
+    erf = graph.make_node("Erf", list(flipped.output))
     one = graph.make_const(f"{node.name}/one", np.array(1, np.float32))
-    erf = graph.make_node("Erf", list(node.input))
-    node.type = "Sub"
-    graph.replace_inputs(node, [one.output[0], erf.output[0]])
+    node.type = "Add"
+    graph.replace_inputs(node, [erf.output[0], one.output[0]])
 
 
 def _convert_segments(graph: Any, node: Any, *_: Any) -> None:

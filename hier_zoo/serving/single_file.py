@@ -28,7 +28,7 @@ def write(answerer: Answerer, record: str, int8: bool, path: Path) -> None:
     except (InputError, OSError, MemoryError):
         raise
     except Exception as error:  # The converters' errors share no base class.
-        cause = str(error).strip()[:600]
+        cause = str(error).strip().partition("\n")[0][:400]
         raise InputError(
             f"The model cannot be converted to {path.suffix}: {cause}\nA SavedModel takes any layer."
         ) from error
