@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hier_zoo.data.splits import stratified_sample
+from hier_zoo.data.splits import sample_every_class
 
 # The key under which a model's outputs hold the frozen features.
 FEATURES = "__features__"
@@ -73,8 +73,5 @@ def fit_familiarity(
 
 def _choose_references(features: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Returns the unit vectors of those `rows`, or of a sample of them in which every class has one."""
-    if len(rows) > MOST_REFERENCES:
-        first_of_each = np.unique(labels[rows], axis=0, return_index=True)[1]
-        rows = rows[np.union1d(stratified_sample(labels[rows], MOST_REFERENCES, 0), first_of_each)]
-    vectors = features[rows]
+    vectors = features[rows[sample_every_class(labels[rows], MOST_REFERENCES)]]
     return (vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)).astype(np.float16)

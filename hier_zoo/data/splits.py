@@ -83,6 +83,14 @@ def stratified_sample(labels: np.ndarray, count: int, seed: int) -> np.ndarray:
     return np.sort(shuffled[np.argsort(progress, kind="stable")[:count]])
 
 
+def sample_every_class(labels: np.ndarray, count: int) -> np.ndarray:
+    """Picks about `count` rows with the classes in proportion, and at least one of each."""
+    if len(labels) <= count:
+        return np.arange(len(labels))
+    first_of_each = np.unique(labels, axis=0, return_index=True)[1]
+    return np.union1d(stratified_sample(labels, count, 0), first_of_each)
+
+
 def stratified_folds(
     labels: np.ndarray, folds: int, seed: int = 0, groups: np.ndarray | None = None
 ) -> list[np.ndarray]:

@@ -92,7 +92,9 @@ def _convert_erfc(graph: Any, node: Any, *_: Any) -> None:
     negations = [factor for factor in factors if factor.type == "Neg"]
     constants = [factor for factor in factors if factor.is_const()]
     if negations and constants:
-        divisor = graph.make_const(f"{node.name}/divisor", np.asarray(1 / constants[0].get_tensor_value(False)))
+        divisor = graph.make_const(
+            f"{node.name}/divisor", np.asarray(1 / constants[0].get_tensor_value(False))
+        )
         flipped = graph.make_node("Div", [negations[0].input[0], divisor.output[0]])
     else:
         flipped = graph.make_node("Neg", list(node.input))

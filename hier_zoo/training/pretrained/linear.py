@@ -8,7 +8,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 
-from hier_zoo.data.splits import stratified_sample
+from hier_zoo.data.splits import sample_every_class
 from hier_zoo.taxonomy import Taxonomy
 
 # The share of the covariance that is replaced by a sphere. Few photos need more.
@@ -145,10 +145,7 @@ def _fit_regressions(
     from sklearn.linear_model import LogisticRegression
 
     rows = np.flatnonzero(classes.of_rows >= 0)
-    if len(rows) > MOST_REGRESSION_ROWS:
-        sample = stratified_sample(classes.of_rows[rows, None], MOST_REGRESSION_ROWS, 0)
-        first_of_each = np.unique(classes.of_rows[rows], return_index=True)[1]
-        rows = rows[np.union1d(sample, first_of_each)]
+    rows = rows[sample_every_class(classes.of_rows[rows, None], MOST_REGRESSION_ROWS)]
     if classes.count < 2 or len(rows) * classes.count > MOST_REGRESSION_CELLS:
         return
     centered = features[rows]

@@ -13,6 +13,7 @@ from hier_zoo.backbones import BACKBONES, joined, text
 from hier_zoo.backbones.built import is_published
 from hier_zoo.backbones.checkpoints import CHECKPOINT, download
 from hier_zoo.data import pixels
+from hier_zoo.data.splits import sample_every_class
 from hier_zoo.errors import InputError
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.taxonomy import Taxonomy
@@ -76,7 +77,7 @@ def fit_names(model: HierarchicalModel, features: np.ndarray, slots: np.ndarray)
         return None
 
     columns = joined.find_columns(model, features.shape[1])[parts.index(BACKBONE)]
-    rows = np.sort(np.random.default_rng(0).permutation(rows)[:MOST_SAMPLED_PHOTOS])
+    rows = rows[sample_every_class(slots[rows], MOST_SAMPLED_PHOTOS)]
     photos = features[rows][:, columns]
     own_paths = _find_paths_of_leaves(taxonomy)[slots[rows, -1]]
     kernel = vectors.T * np.float32(SHARPNESS / np.linalg.norm(photos, axis=1).mean())
