@@ -34,18 +34,15 @@ class Blend(keras.layers.Layer):
         self.named = list(named)
 
     def build(self, features_shape: Shape, heads_shape: Sequence[Shape]) -> None:
-        shapes = {
-            "kernel": (features_shape[-1], len(self.paths)),
-            "bias": (len(self.paths),),
-            "shares": (len(heads_shape),),
-        }
+        def add(name: str, *shape: int | None) -> keras.Variable:
+            return self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
+
+        self.kernel = add("kernel", features_shape[-1], len(self.paths))
+        self.bias = add("bias", len(self.paths))
+        self.shares = add("shares", len(heads_shape))
         if self.named:
-            shapes |= {"name_kernel": shapes["kernel"], "name_bias": shapes["bias"]}
-        self.kernel, self.bias, self.shares, *of_names = (
-            self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
-            for name, shape in shapes.items()
-        )
-        self.name_kernel, self.name_bias = of_names or (None, None)
+            self.name_kernel = add("name_kernel", *self.kernel.shape)
+            self.name_bias = add("name_bias", *self.bias.shape)
 
     def call(self, features: Tensor, heads: Sequence[Tensor]) -> list[Tensor]:
         features = ops.reshape(features, (-1, features.shape[-1]))

@@ -65,7 +65,8 @@ class GraphWriter:
 def round_products(model: onnx.ModelProto, image_shape: tuple[int, ...], largest_code: int) -> None:
     """Makes the products of many tokens with a large kernel int8, in place."""
     writer = GraphWriter(model.graph, "int8")
-    products = defaultdict(list)  # By their left operand, which query, key and value share.
+    # By their left operand, which query, key and value share.
+    products: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in model.graph.node:
         if _is_large_product(node, writer.constants):
             products[node.input[0]].append(node)

@@ -28,8 +28,9 @@ def write(function: Callable[[Any], Any], model: Any, record: str, int8: bool, p
 
 
 def _add_metadata(converted: Any, name: str, content: bytes) -> None:
-    buffer, entry = schema.BufferT(), schema.MetadataT()
+    buffer: Any = schema.BufferT()
     buffer.data = np.frombuffer(content, np.uint8)
+    entry = schema.MetadataT()
     entry.name, entry.buffer = name, len(converted.buffers)
     converted.buffers.append(buffer)
     converted.metadata = [*(converted.metadata or []), entry]

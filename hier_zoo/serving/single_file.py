@@ -59,7 +59,7 @@ def _check(answerer: Answerer, path: Path, tolerance: float) -> None:
         found = run(images[:count])
         for name in names:
             wanted = expected[name][:count]
-            error = np.linalg.norm(found[name] - wanted) / max(np.linalg.norm(wanted), 1)
+            error = np.linalg.norm(found[name] - wanted) / np.maximum(np.linalg.norm(wanted), 1)
             if not error <= tolerance:
                 raise InputError(
                     f"The converted model's {name!r} differ from the Keras model's by {error:.1%}, so it "
