@@ -72,22 +72,27 @@ def mark_answerable(taxonomy: Taxonomy, trial: Trial) -> np.ndarray:
 def fit_shares(taxonomy: Taxonomy, trials: Sequence[Trial], head_levels: Sequence[int]) -> Shares | None:
     """Finds the shares that suit the held-out labels. Returns None if there are none to go by."""
     most_rows = max(FEWEST_FIT_IMAGES, FIT_CELLS // 4 // taxonomy.num_leaves) // len(trials)
-    tables, allowed = [], []
-    for trial in trials:
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(mark_answerable(taxonomy, trial)))
-        rows = rows[:most_rows]
+    generator = np.random.default_rng(0)
+    chosen = [
+        generator.permutation(np.flatnonzero(mark_answerable(taxonomy, trial)))[:most_rows]
+        for trial in trials
+    ]
+    ends = np.cumsum([len(rows) for rows in chosen])
+    if not ends[-1]:
+        return None
+    tables = np.empty((len(trials[0].members) + len(head_levels), taxonomy.num_leaves, ends[-1]), np.float32)
+    allowed = np.empty(tables.shape[1:], bool)
+    for trial, rows, end in zip(trials, chosen, ends, strict=True):
+        columns = slice(end - len(rows), end)
         scored = [(member.level, member.score(trial.features[rows])) for member in trial.members]
         scored += [(level, trial.head_scores[level][rows]) for level in head_levels]
-        tables.append(
-            np.stack([_along_paths(taxonomy, level, table, trial.taught) for level, table in scored])
-        )
-        allowed.append(allow_paths(taxonomy.leaf_slots, trial.slots[rows]) & trial.taught[:, None])
-    by_member = np.concatenate(tables, axis=2)
-    if not by_member.size:
-        return None
+        for table, (level, scores) in zip(tables, scored, strict=True):
+            table[:, columns] = _along_paths(taxonomy, level, scores, trial.taught)
+        allowed[:, columns] = allow_paths(taxonomy.leaf_slots, trial.slots[rows]) & trial.taught[:, None]
     # In equal units, the prior that draws the shares together treats all members alike.
-    units = np.maximum(-by_member.mean(axis=(1, 2)), 1e-6)
-    scales = fit_factors(by_member / units[:, None, None], np.concatenate(allowed, axis=1)) / units
+    units = np.maximum(-tables.mean(axis=(1, 2)), 1e-6)
+    tables /= units[:, None, None]
+    scales = fit_factors(tables, allowed) / units
     count = len(trials[0].members)
     heads = np.zeros(taxonomy.depth)
     heads[list(head_levels)] = scales[count:]

@@ -14,6 +14,8 @@ from hier_zoo.taxonomy import Taxonomy
 # The share of the covariance that is replaced by a sphere. Few photos need more.
 LEAF_SHRINKAGES = (0.03, 0.2, 0.7)
 COARSE_SHRINKAGES = (0.2,)
+# With more classes, each kernel takes so much memory that the leaves also get a single shrinkage.
+MOST_CLASSES = 2000
 # scikit-learn's C, for features of length 1.
 INVERSE_PENALTIES = (3, 30, 300)
 # Logistic regression holds its rows in memory, and their probabilities.
@@ -93,7 +95,11 @@ def fit_classifiers(
         is_leaf_level = level == taxonomy.depth - 1
         means, covariance = _measure_classes(features, classes)
         for columns in [*parts, whole] if is_leaf_level and len(parts) > 1 else parts:
-            shrinkages = LEAF_SHRINKAGES if is_leaf_level else COARSE_SHRINKAGES
+            shrinkages = (
+                LEAF_SHRINKAGES
+                if is_leaf_level and taxonomy.num_leaves <= MOST_CLASSES
+                else COARSE_SHRINKAGES
+            )
             fits = list(_fit_lda(means[:, columns], covariance[columns, columns], shrinkages))
             lda_count = len(fits)
             if is_leaf_level:

@@ -22,7 +22,7 @@ def fit_factors(tables: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     from scipy.special import softmax
 
     count = allowed.shape[1]
-    flat_tables = tables.reshape(len(tables), -1).astype(np.float32)
+    flat_tables = tables.reshape(len(tables), -1)
 
     def objective(logs: np.ndarray) -> tuple[float, np.ndarray]:
         factors, spread = np.exp(logs), logs - logs.mean()
