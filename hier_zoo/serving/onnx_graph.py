@@ -1,5 +1,6 @@
 """From a function of Keras layers to an ONNX graph. Only the TensorFlow backend imports this."""
 
+import math
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -18,17 +19,37 @@ from hier_zoo.errors import InputError
 from hier_zoo.serving.runtimes import INPUT, open_onnx
 
 OPSET = 18
+LARGE_MATRIX = 16_000
 Function = Callable[[Any], dict[str, Any]]
 
 
 def convert(function: Function, model: keras.Model, batch_size: int | None = None) -> onnx.ModelProto:
     """Converts a `function` of uint8 images, whose weights are the `model`'s. Any batch size by default."""
     graph = _convert_without_weights(function, model, batch_size)
-    for entry in [entry for entry in graph.graph.input if entry.name != INPUT]:
-        graph.graph.input.remove(entry)
-        weight = model.weights[int(entry.name.removeprefix("weight").removesuffix(":0"))]
-        graph.graph.initializer.append(numpy_helper.from_array(np.asarray(weight.numpy()), entry.name))
-    return _simplify(graph)
+    weights = {f"weight{number}:0": weight for number, weight in enumerate(model.weights)}
+    # Simplifying copies the graph several times, so the large matrices join it afterwards.
+    is_large = {name: w.ndim <= 3 and math.prod(w.shape) >= LARGE_MATRIX for name, w in weights.items()}
+    _fill_in(graph.graph, {name: weight for name, weight in weights.items() if not is_large[name]})
+    graph = _simplify(graph)
+    _fill_in(graph.graph, {name: weight for name, weight in weights.items() if is_large[name]})
+    return graph
+
+
+def _fill_in(graph: onnx.GraphProto, weights: dict[str, keras.Variable]) -> None:
+    """Turns those inputs into constants. One that is only reshaped is stored in its new shape."""
+    constants = {tensor.name: tensor for tensor in graph.initializer}
+    for entry in [entry for entry in graph.input if entry.name in weights]:
+        name, values = entry.name, np.asarray(weights[entry.name].numpy())
+        graph.input.remove(entry)
+        users = [node for node in graph.node if name in node.input]
+        if len(users) == 1 and users[0].op_type == "Reshape" and users[0].input[1] in constants:
+            name, values = (
+                users[0].output[0],
+                values.reshape(numpy_helper.to_array(constants[users[0].input[1]])),
+            )
+            graph.node.remove(users[0])
+        if users:
+            graph.initializer.append(numpy_helper.from_array(values, name))
 
 
 def _convert_without_weights(
