@@ -42,8 +42,12 @@ class Int8Backbone:
             graph = core.read_model(content)
         self.cores = count_cores()
         # Everything between the int8 products stays float32, so that all CPUs compute alike.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": self.cores, "ENABLE_CPU_PINNING": False}
-        self.compiled = core.compile_model(graph, "CPU", settings | {"ENABLE_HYPER_THREADING": True})
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "NUM_STREAMS": self.cores,
+            "ENABLE_HYPER_THREADING": True,
+        }
+        self.compiled = core.compile_model(graph, "CPU", settings)
         self.requests = openvino.AsyncInferQueue(self.compiled, self.cores)
         self.shape = tuple(extractor.output.shape[1:])
 

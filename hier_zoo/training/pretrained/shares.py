@@ -7,7 +7,7 @@ import numpy as np
 # a timid member to a more accurate one.
 TOLERANCE = 0.5
 # In photos' worth of loss: what draws the factors' logarithms together, and what keeps their sum finite.
-PULL_TOGETHER = 0.2
+PULL_TOGETHER = 0.05
 PULL_DOWN = 0.02
 # At the start, the best path leads an average one by this many nats.
 STARTING_LEAD = 8.0
