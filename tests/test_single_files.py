@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import keras
@@ -101,6 +102,14 @@ def test_the_files_own_outputs_are_those_answers(run, file, mixed_images):
         np.testing.assert_allclose(outputs[f"{level}_confidence"], table[f"{level}_confidence"], atol=1e-4)
         np.testing.assert_allclose(outputs[f"{level}_probabilities"].sum(axis=1), 1, atol=1e-4)
     assert list(outputs["status"] == 2) == list(table["status"] == "unfamiliar")
+
+
+def test_threads_may_share_an_open_file(file):
+    opened, batches = ExportedModel(file), [examples(count=count, seed=count)[0] for count in range(1, 40)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(opened.run, batches))
+    for outputs, batch in zip(together, batches, strict=True):
+        np.testing.assert_array_equal(outputs["level2_scores"], opened.run(batch)["level2_scores"])
 
 
 def test_the_commands_on_a_file_import_no_keras(run, file, photos, tmp_path):
@@ -205,6 +214,18 @@ def test_every_model_answers_as_in_keras(name, tmp_path):
     model = settled_model(name)
     for suffix in SUFFIXES:
         assert_answers_as_keras(model, tmp_path / f"a{suffix}", examples()[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_sparse_routing_and_bfloat16_models_convert(suffix, tmp_path):
+    images = examples()[0]
+    exact = settled_model("ht_capsnet", routing="sparse")
+    assert_answers_as_keras(exact, tmp_path / f"a{suffix}", images)
+    rounded = small_model("ht_capsnet", routing="sparse", dtype="mixed_bfloat16")
+    rounded.set_weights(exact.get_weights())
+    exported = ExportedModel(hier_zoo.export(rounded, tmp_path / f"a{suffix}"))
+    assert_scores_close(raw_scores(exported, images), raw_scores(exact, images), 1e-4)
 
 
 @pytest.mark.slow

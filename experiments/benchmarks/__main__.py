@@ -6,7 +6,7 @@ import tempfile
 from functools import partial
 from itertools import product
 
-from experiments.benchmarks import features, inputs, races, scoring
+from experiments.benchmarks import features, files, inputs, races, scoring
 from experiments.benchmarks.timing import isolated, python_seconds
 
 STEPS = ("ba_cnn", "ht_capsnet", "head", "efficientnet_b7")
@@ -45,7 +45,7 @@ def main():
     cases |= {name: partial(races.race_plain_keras, name, machine) for name in STEPS[2:]}
     cases |= {f"plain/{name}": partial(races.race_plain_keras, name, machine) for name in STEPS[:2]}
     cases |= {name: partial(features.race, name) for name in features.BACKBONES}
-    cases |= {"whole": features.race_whole_command}
+    cases |= {"whole": features.race_whole_command, "files": files.main}
     cases |= {"start": start, "precision": precision, "score": scoring.main, "inputs": inputs.main}
     cases |= {"models": lambda: models(machine["models"])}
     cases |= {f"models/{name}": lambda name=name: models([name]) for name in machine["models"]}

@@ -79,7 +79,7 @@ def choose_options(effort: str | None, backbone: Any, weights: PathLike | None) 
 
 def _compute_features(data: Dataset, photos: Photos, options: Mapping[str, Any], verbose: bool) -> np.ndarray:
     options = resolve_recipe(MODEL, data, "tuned", options).options
-    if verbose and (cost := describe_cost(options, len(photos.labels), augments=False)):
+    if verbose and (cost := describe_cost(options, len(photos.labels), augments=False, int8=True)):
         print(cost, file=sys.stderr)
     with borrowing_generators(0):
         model = build(MODEL, data.taxonomy, **options)

@@ -94,9 +94,8 @@ def shrink_kernels(model: onnx.ModelProto) -> None:
             # A matrix has its outputs last, and a convolution first.
             inputs_axes = (0,) if kernel.ndim == 2 else tuple(range(1, kernel.ndim))
             codes, scales = _round_kernel(kernel, inputs_axes, LARGEST_CODE)
-            writer.add(
-                "Mul", writer.add("Cast", codes, to=onnx.TensorProto.FLOAT), scales, output=tensor.name
-            )
+            widened = writer.add("Cast", codes, to=onnx.TensorProto.FLOAT)
+            writer.add("Mul", widened, scales, output=tensor.name)
     writer.nodes.extend(model.graph.node)
     writer.replace_graph()
 

@@ -2,6 +2,7 @@
 
 import platform
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -47,21 +48,22 @@ class Int8Backbone:
             "NUM_STREAMS": self.cores,
             "ENABLE_HYPER_THREADING": True,
         }
-        self.compiled = core.compile_model(graph, "CPU", settings)
-        self.requests = openvino.AsyncInferQueue(self.compiled, self.cores)
+        self.requests = openvino.AsyncInferQueue(core.compile_model(graph, "CPU", settings), self.cores)
+        self.requests.set_callback(_copy_result)
         self.shape = tuple(extractor.output.shape[1:])
+        self.lock = threading.Lock()  # A server's threads may predict at once.
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         features = np.empty((len(images), *self.shape), np.float32)
-
-        def keep(request: Any, row: int) -> None:
-            features[row] = request.get_output_tensor().data[0]
-
-        self.requests.set_callback(keep)
-        for row, image in enumerate(images):
-            self.requests.start_async(image[None], row)
-        self.requests.wait_all()
+        with self.lock:
+            for image, destination in zip(images, features, strict=True):
+                self.requests.start_async(image[None], destination)
+            self.requests.wait_all()
         return features
+
+
+def _copy_result(request: Any, destination: np.ndarray) -> None:
+    destination[...] = request.get_output_tensor().data[0]
 
 
 def import_openvino() -> Any:

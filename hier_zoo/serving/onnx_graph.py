@@ -43,11 +43,10 @@ def _fill_in(graph: onnx.GraphProto, weights: dict[str, keras.Variable]) -> None
         graph.input.remove(entry)
         users = [node for node in graph.node if name in node.input]
         if len(users) == 1 and users[0].op_type == "Reshape" and users[0].input[1] in constants:
-            name, values = (
-                users[0].output[0],
-                values.reshape(numpy_helper.to_array(constants[users[0].input[1]])),
-            )
-            graph.node.remove(users[0])
+            [reshape] = users
+            name = reshape.output[0]
+            values = values.reshape(numpy_helper.to_array(constants[reshape.input[1]]))
+            graph.node.remove(reshape)
         if users:
             graph.initializer.append(numpy_helper.from_array(values, name))
 
@@ -113,9 +112,8 @@ def _convert_erfc(graph: Any, node: Any, *_: Any) -> None:
     negations = [factor for factor in factors if factor.type == "Neg"]
     constants = [factor for factor in factors if factor.is_const()]
     if negations and constants:
-        divisor = graph.make_const(
-            f"{node.name}/divisor", np.asarray(1 / constants[0].get_tensor_value(False))
-        )
+        inverse = np.asarray(1 / constants[0].get_tensor_value(as_list=False))
+        divisor = graph.make_const(f"{node.name}/divisor", inverse)
         flipped = graph.make_node("Div", [negations[0].input[0], divisor.output[0]])
     else:
         flipped = graph.make_node("Neg", list(node.input))

@@ -1,5 +1,6 @@
 """Running an ONNX or a LiteRT model. Nothing here imports Keras."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,13 @@ def open_litert(model: Path, threads: int) -> Runner:
     from ai_edge_litert.interpreter import Interpreter
 
     signature = Interpreter(str(model), num_threads=threads).get_signature_runner()
-    return lambda images: signature(**{INPUT: images})
+    lock = threading.Lock()  # An interpreter has one set of buffers.
+
+    def run(images: np.ndarray) -> dict[str, np.ndarray]:
+        with lock:
+            return signature(**{INPUT: images})
+
+    return run
 
 
 def require_litert() -> None:

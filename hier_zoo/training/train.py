@@ -133,14 +133,14 @@ def train(
     hardware.warn_of_unused_gpu()
     check_count(devices, recipe.batch_size)
     xla = uses_xla(devices, jit_compile)
-    options, augments = recipe.options, recipe.augments
+    options, augments, int8 = recipe.options, recipe.augments, recipe.int8_features
 
     @cache  # A finished run of the zoo's is returned without it.
     def get_model() -> HierarchicalModel:
         if not isinstance(model, str):
             return model
         photos = sum(len(split or ()) for split in (data.train, data.validation, data.test))
-        if verbose and (cost := describe_cost(options, photos, augments)):
+        if verbose and (cost := describe_cost(options, photos, augments, int8)):
             print(cost, file=sys.stderr)
         with borrowing_generators(int(seed)):
             built = build(model, data.taxonomy, **{**options, **began_with})

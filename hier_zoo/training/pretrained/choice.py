@@ -13,6 +13,7 @@ from hier_zoo.backbones.checkpoints import CHECKPOINT
 from hier_zoo.backbones.trunk import PAPER_SIDE
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.models import registry
+from hier_zoo.serving import int8_backbone
 
 STANDARD_BACKBONE = "siglip2_and_dinov2"
 EFFORTS: dict[str, dict[str, Any]] = {
@@ -22,6 +23,7 @@ EFFORTS: dict[str, dict[str, Any]] = {
 }
 # A transformer's step takes about this much longer than its matrix products.
 OVERHEAD = 1.5
+INT8_GAIN = 2
 
 
 def apply_effort(model: Any, recipe: Any, overrides: Mapping[str, Any], from_photos: bool) -> dict[str, Any]:
@@ -65,7 +67,7 @@ def choose_side(options: Mapping[str, Any]) -> int:
     return find_record(options).side or (224 if hardware.has_gpu() else 140)
 
 
-def describe_cost(options: Mapping[str, Any], photos: int, augments: bool) -> str | None:
+def describe_cost(options: Mapping[str, Any], photos: int, augments: bool, int8: bool) -> str | None:
     """Says what a pretrained transformer will download, and how long its features should take."""
     record = find_record(options)
     downloads, flops = [], 0.0
@@ -83,6 +85,8 @@ def describe_cost(options: Mapping[str, Any], photos: int, augments: bool) -> st
         lines.append(f"Downloading {' and '.join(downloads)} from huggingface.co, once.")
     if options.get("frozen"):
         minutes = OVERHEAD * photos * flops / hardware.measure_flops() / 60
+        if int8 and not augments and int8_backbone.is_available():
+            minutes /= INT8_GAIN
         duration = f"about {minutes:,.0f} minutes" if minutes >= 1.5 else "a minute or so"
         lines.append(f"Its features of {photos:,} photos should take {duration}, less for any seen before.")
         if augments:
