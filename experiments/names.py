@@ -51,9 +51,10 @@ def main():
     loading = {"taxonomy": arguments.taxonomy, "on_conflict": arguments.on_conflict}
     data = hier_zoo.load_dataset(arguments.photos, **loading)
     alone = hier_zoo.evaluate(hier_zoo.build_from_names(data.taxonomy), data)["exact_match"]
-    rows = [("names alone", alone), *measure_missing_classes(data, 0)]
+    rows = [("names alone", alone)]
     for seed in range(arguments.seeds):
         rows += measure_one_photo(data, seed)
+        rows += measure_missing_classes(data, seed)
     by_case = pd.DataFrame(rows, columns=["case", "exact match"]).groupby("case", sort=False)
     print(by_case.agg(["mean", "std"]).round(4).to_string(na_rep=""))
 

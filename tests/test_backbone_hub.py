@@ -16,8 +16,10 @@ from small_models import assert_images_differ
 from tiny_transformers import WIDTH, write_dinov2
 
 import hier_zoo
-from hier_zoo.backbones import BACKBONES, Trunk, hub
+from hier_zoo.backbones import BACKBONES, Trunk, hub, text
 from hier_zoo.errors import InputError
+from hier_zoo.models.frozen import FrozenBackbone
+from hier_zoo.serving import int8_backbone
 
 
 def build(name, size=(32, 32), **options):
@@ -148,6 +150,31 @@ def test_published_transformers_give_their_publishers_features(name, side):
     np.testing.assert_allclose(np.ravel(backbone(pictures)[-1][0]), expected, atol=1e-3)
     backbone.trainable = False  # Some CPUs now round the products.
     assert np.corrcoef(np.ravel(backbone(pictures)[-1][0]), expected)[0, 1] > 0.9995
+
+
+@pytest.mark.slow
+def test_the_published_text_tower_gives_its_publishers_vector():
+    repository = BACKBONES["siglip2_base"].repository.name
+    files = [
+        Path(huggingface_hub.hf_hub_download(repository, file)) for file in (hub.CHECKPOINT, text.TOKENIZER)
+    ]
+    [vector] = text.embed_texts(["A photo of Größe 12, a type of wren."], *files)
+    assert vector @ np.load(Path(__file__).parent / "golden" / "transformers.npz")["siglip2_text"] > 0.9995
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vnni", sorted({False, int8_backbone.has_vnni()}))
+def test_published_dinov2_keeps_its_features_in_int8(vnni, monkeypatch):
+    monkeypatch.setattr(int8_backbone, "has_vnni", lambda: vnni)
+    data = hier_zoo.load_dataset("fashion_mnist_sample")
+    options = {"weights": "imagenet", "frozen": True, "backbone_size": 84, "input_shape": data.input_shape}
+    model = hier_zoo.build("flat_cnn", data.taxonomy, backbone="dinov2_small", **options)
+    tables = []
+    for model.int8_features in (False, True):
+        [features] = FrozenBackbone(model).compute_batches(data.test.images[:16])
+        tables.append(features.reshape(16, -1))
+    cosines = 1 - cdist(*tables, "cosine").diagonal()
+    assert cosines.min() > 0.98 and (cosines.max() < 0.9999 or not int8_backbone.is_available())
 
 
 @pytest.mark.slow

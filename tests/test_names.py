@@ -87,9 +87,10 @@ def test_random_names_seldom_pass_for_telling_ones():
 def test_classes_without_photos_take_few_photos_from_the_others():
     scores = np.random.default_rng(0).normal(0, 5, (1000, 300))
     own, without_photos = np.arange(1000) % 20, np.arange(300) >= 20
-    handicap = names._choose_handicap(scores, own, without_photos)
-    lost = scores[:, 20:].max(axis=1) - handicap > scores[np.arange(1000), own]
-    assert lost.sum() == 20
+    scores[own == 3, 25] += 30  # A name that suits one class's photos better than its own.
+    head_starts = names._choose_head_starts(scores, own, without_photos)
+    lost = scores[:, 20:].max(axis=1) > (scores + head_starts)[np.arange(1000), own]
+    assert 10 < lost.sum() < 35 and lost[own == 3].sum() < 10
 
 
 def test_the_command_builds_a_model_from_names_alone(hub, tmp_path):

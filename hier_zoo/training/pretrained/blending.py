@@ -156,7 +156,7 @@ def make_layer(
         named = np.flatnonzero(~taught).tolist()
         name_kernel = np.zeros_like(kernel)
         name_kernel[names.columns] = names.kernel
-        weights += [name_kernel, names.bias - names.handicap * ~taught]
+        weights += [name_kernel, names.bias + names.head_starts * taught]
     layer = Blend(taxonomy.leaf_slots.tolist(), named, name="blend")
     layer.build((None, width), [(None, count) for count in taxonomy.slot_counts])
     layer.set_weights(weights)

@@ -4,6 +4,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -28,9 +29,9 @@ ENOUGH_PHOTOS = 10
 MOST_SAMPLED_PHOTOS = 4000
 # Nats for a whole unit of cosine between a photo and a text. SigLIP's own factor is about the same.
 SHARPNESS = 100.0
-# A class without photos starts at least this far behind, and as far as it takes to win no more than
-# this share of the other classes' photos.
-LEAST_HANDICAP = 2.0
+# A class with photos starts at least this many nats ahead of those without. It starts further ahead if
+# their names would otherwise win more than this share of its photos.
+LEAST_HEAD_START = 2.0
 MOST_LOST_SHARE = 0.02
 # Names count if they find their own photos this many standard errors better than chance.
 SIGNIFICANCE = 2.3
@@ -42,13 +43,13 @@ class Names:
     """Scores every path by its name: `features[:, columns] @ kernel + bias`, in nats.
 
     Attributes:
-        handicap: Taken from the score of a path without photos.
+        head_starts: By path: what is added to its score, if it has photos, against one that has none.
     """
 
     columns: slice
     kernel: np.ndarray
     bias: np.ndarray
-    handicap: float
+    head_starts: np.ndarray
 
     def make_classifier(self, taxonomy: Taxonomy) -> Linear:
         path_of_slot = _find_paths_of_leaves(taxonomy)
@@ -87,7 +88,7 @@ def fit_names(model: HierarchicalModel, features: np.ndarray, slots: np.ndarray)
     if not _describe_own_photos(scores, own_paths):
         return None
     without_photos = counts[taxonomy.leaf_slots[:, -1]] == 0
-    return Names(columns, kernel, bias, _choose_handicap(scores, own_paths, without_photos))
+    return Names(columns, kernel, bias, _choose_head_starts(scores, own_paths, without_photos))
 
 
 def embed_names(taxonomy: Taxonomy, weights: Any) -> np.ndarray:
@@ -154,9 +155,18 @@ def _describe_own_photos(scores: np.ndarray, own_paths: np.ndarray) -> bool:
     return not better_names.any() or (count - 1) / 2 - better_names.mean() > SIGNIFICANCE * standard_error
 
 
-def _choose_handicap(scores: np.ndarray, own_paths: np.ndarray, without_photos: np.ndarray) -> float:
+def _choose_head_starts(scores: np.ndarray, own_paths: np.ndarray, without_photos: np.ndarray) -> np.ndarray:
     """Names learned nothing from the training photos, so those serve here as held-out ones would."""
+    head_starts = np.full(len(without_photos), LEAST_HEAD_START)
     if not without_photos.any():
-        return LEAST_HANDICAP
+        return head_starts
     leads = scores[:, without_photos].max(axis=1) - scores[np.arange(len(scores)), own_paths]
-    return max(LEAST_HANDICAP, float(np.quantile(leads, 1 - MOST_LOST_SHARE)))
+    paths, classes = np.unique(own_paths, return_inverse=True)
+    mean_leads = _average_classes(leads, own_paths)
+    if spare_photos := len(leads) - len(paths):
+        deviation = np.sqrt(np.sum((leads - mean_leads[classes]) ** 2) / spare_photos)
+    else:  # With one photo a class, the spread between classes has to stand in.
+        deviation = leads.std()
+    margin = NormalDist().inv_cdf(1 - MOST_LOST_SHARE) * deviation
+    head_starts[paths] = np.maximum(LEAST_HEAD_START, mean_leads + margin)
+    return head_starts
