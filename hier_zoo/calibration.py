@@ -21,6 +21,7 @@ FEWEST_ANSWERS = 20
 FEW_IMAGES = 50
 # The precisions at which the curve is stored.
 PRECISION_GRID = np.concatenate([np.arange(0, 900, 10), np.arange(900, 1000)]) / 1000
+SHARPENING_FACTORS = (1.0, 1.25, 1.6, 2.0, 2.5, 3.2)
 _SEQUENCES = ("level_scales", "precisions", "thresholds")
 
 
@@ -111,8 +112,12 @@ def build_decoder(
     return Decoder(taxonomy, scales, method, threshold, within)
 
 
-def fit_calibration(taxonomy: Taxonomy, scores: Any, labels: Any) -> Calibration:
-    """Fits a model's raw `scores` to the `labels` of images that it was not trained on."""
+def fit_calibration(taxonomy: Taxonomy, scores: Any, labels: Any, sharpens: bool = False) -> Calibration:
+    """Fits a model's raw `scores` to the `labels` of images that it was not trained on.
+
+    `sharpens` is for a model whose rare mistakes are very confident, as a blend's are. By likelihood
+    alone, those few would make all its other answers timid.
+    """
     levels = read_slot_scores(taxonomy, scores)
     truth = taxonomy.to_slots(taxonomy.encode(labels))
     if len(truth) != len(levels[0]):
@@ -125,6 +130,8 @@ def fit_calibration(taxonomy: Taxonomy, scores: Any, labels: Any) -> Calibration
     paths = taxonomy.leaf_slots
     tables = np.stack([table[sample].T[slots] for table, slots in zip(levels, paths.T, strict=True)])
     scales = tuple(fit_scales(tables, allow_paths(paths, truth[sample])).tolist())
+    if sharpens:
+        scales = _sharpen(taxonomy, scales, [table[sample] for table in levels], truth[sample])
     answers = Decoder(taxonomy, scales).answer_all(levels)
     credit = _credit_answers(answers, truth)
     precisions, thresholds = _trace_precision_curve(answers.reach[labelled], credit[labelled])
@@ -171,6 +178,21 @@ def fit_scales(tables: np.ndarray, allowed: np.ndarray) -> np.ndarray:
     start = np.full(len(tables), np.log(3 / (-at_random.sum() or 3)))
     bounds = list(zip(start - 8, start + 8, strict=True))
     return np.exp(minimize(objective, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x)
+
+
+def _sharpen(
+    taxonomy: Taxonomy, scales: tuple[float, ...], levels: list[np.ndarray], truth: np.ndarray
+) -> tuple[float, ...]:
+    """Multiplies the scales by the factor that gives the leaves' confidences the best Brier score."""
+
+    def measure_error(candidate: tuple[float, ...]) -> float:
+        confidence, is_right = Decoder(taxonomy, candidate).answer_all(levels).judge_leaves(truth)
+        # As in `fit_scales`, n right answers support a confidence of n / (n + 1) at most.
+        targets = is_right * len(is_right) / (len(is_right) + 1)
+        return float(np.sum((confidence - targets) ** 2))
+
+    candidates = [tuple(factor * scale for scale in scales) for factor in SHARPENING_FACTORS]
+    return min(candidates, key=measure_error)
 
 
 def _cut_into_blocks(tables: np.ndarray, allowed: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

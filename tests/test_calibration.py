@@ -85,3 +85,12 @@ def test_round_trip_through_json_is_exact_and_compact():
     assert np.all(np.diff(calibration.precisions) > 0) and np.all(np.diff(calibration.thresholds) > 0)
     with pytest.raises(InputError, match="such as 0.95, not 95"):
         calibration.threshold(95)
+
+
+def test_a_few_confident_mistakes_do_not_make_a_sharpened_model_timid():
+    taxonomy, generator = Taxonomy.from_paths([(str(leaf),) for leaf in range(20)]), np.random.default_rng(0)
+    logits = generator.normal(0, 8, (2000, 20))
+    labels = (logits + generator.gumbel(size=logits.shape)).argmax(axis=1)  # Drawn from their softmax.
+    labels[:60] = logits[:60].argmin(axis=1)
+    plain, sharp = (fit_calibration(taxonomy, [logits], labels, sharpens) for sharpens in (False, True))
+    assert plain.level_scales[0] < 0.6 and 0.7 < sharp.level_scales[0] < 1.2

@@ -123,4 +123,4 @@ class Finisher:
             scores.append([table[rows] for table in blended.values()])
             labels.append(taxonomy.to_ids(trial.slots[rows]))
         by_level = [np.concatenate(tables) for tables in zip(*scores, strict=True)]
-        return fit_calibration(taxonomy, by_level, np.concatenate(labels))
+        return fit_calibration(taxonomy, by_level, np.concatenate(labels), sharpens=True)
