@@ -229,6 +229,17 @@ def test_sparse_routing_and_bfloat16_models_convert(suffix, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_grouped_convolutions_of_convnext_convert(tmp_path):
+    layers = [
+        keras.Input((16, 16, 3)),
+        keras.layers.Conv2D(8, 3),
+        keras.layers.Conv2D(8, 3, groups=8, activation="gelu"),
+    ]
+    model = small_model("flat_cnn", backbone=keras.Sequential(layers), width=1)
+    assert_answers_as_keras(model, tmp_path / "a.onnx", examples()[0])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("method", ["top_down", "least_risk", "independent"])
 def test_every_decoder_converts(method, suffix, tmp_path):

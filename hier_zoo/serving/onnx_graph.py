@@ -2,7 +2,8 @@
 
 import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,8 @@ def _convert_without_weights(
 
     specs = [tf.TensorSpec((batch_size, *model.input_shape[1:]), tf.uint8, INPUT)]
     specs += [tf.TensorSpec(w.shape, w.dtype, f"weight{number}") for number, w in enumerate(model.weights)]
-    traced = tf.function(apply, autograph=False).get_concrete_function(*specs)
+    with _inlining_functions():
+        traced = tf.function(apply, autograph=False).get_concrete_function(*specs)
     inputs = [tensor.name for tensor in traced.inputs[: len(specs)]]
     outputs = [tensor.name for tensor in traced.outputs]
     names = dict(zip([inputs[0], *outputs], [INPUT, *sorted(traced.structured_outputs)], strict=True))
@@ -80,6 +82,17 @@ def _convert_without_weights(
         )
     converted.delete_unused_nodes(converted.outputs)
     return converted.make_model("hier_zoo")
+
+
+@contextmanager
+def _inlining_functions() -> Iterator[None]:
+    """Keras wraps a grouped convolution in a function for XLA, which tf2onnx cannot open."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)
 
 
 def _simplify(graph: onnx.ModelProto) -> onnx.ModelProto:
