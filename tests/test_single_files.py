@@ -27,6 +27,7 @@ from tiny_transformers import serve_from_a_tiny_hub
 
 import hier_zoo
 from hier_zoo import ExportedModel, InputError
+from hier_zoo.calibration import Calibration
 from hier_zoo.data.pixels import make_test_images
 from hier_zoo.inference.prediction import raw_scores
 from hier_zoo.serving import onnx_graph, writing
@@ -182,16 +183,13 @@ def test_int8_is_smaller_and_prints_its_cost_on_the_runs_own_photos(run, file, t
 
 @pytest.mark.both_backends
 def test_a_file_keeps_the_precision_that_it_was_exported_with(tmp_path):
-    model, (images, leaves) = responsive_model("b_cnn"), examples(count=60)
-    answers = hier_zoo.predict(model, images)
-    # Labels that are right at the top, and mostly wrong below it.
-    leaves = np.where(
-        answers["top rank"] == "=1+1", leaves % 3, np.where(answers["top rank"] == "alone", 5, 3)
-    )
-    precision = hier_zoo.calibrate(model, images, leaves).highest_precision
-    images, _ = examples(count=60, seed=1)  # One of the first lies exactly on the threshold.
+    model, (images, _), precision = responsive_model("b_cnn"), examples(), 0.9
+    confidences = np.sort(hier_zoo.predict(model, images)["answer_confidence"])
+    widest_gap = np.diff(confidences).argmax()
+    threshold = float(confidences[widest_gap : widest_gap + 2].mean())
+    model.calibration = Calibration((1.0,) * RAGGED.depth, (precision,), (threshold,), images=100)
     expected = hier_zoo.predict(model, images, precision=precision)
-    assert "unsure" in set(expected["status"])
+    assert set(expected["status"]) == {"leaf", "unsure"}
     exported = ExportedModel(hier_zoo.export(model, tmp_path / "a.ONNX", precision=precision))
     assert_same_table(hier_zoo.predict(exported, images), expected)
     assert list(exported.run(images)["status"] == 1) == list(expected["status"] == "unsure")

@@ -20,15 +20,14 @@ class Scorer:
 
     def __init__(self, model: Any) -> None:
         self.backbone = FrozenBackbone(model)
-        self._watched = [
-            w for w in self.backbone.extractor.weights if np.prod(w.shape) <= MOST_WATCHED_WEIGHTS
-        ]
+        weights = self.backbone.extractor.weights
+        self._watched = [weight for weight in weights if np.prod(weight.shape) <= MOST_WATCHED_WEIGHTS]
         self._state = self._read_state()
-        outputs = model.list_outputs(with_features=True)
-        start = model.get_layer(FROZEN_FEATURES).output if self.backbone.is_int8 else model.input
         if self.backbone.is_int8:
-            del outputs[FEATURES]
-        self.layers = keras.Model(start, outputs)
+            features = model.get_layer(FROZEN_FEATURES).output
+            self.layers = keras.Model(features, model.list_outputs(with_features=False))
+        else:
+            self.layers = keras.Model(model.input, model.list_outputs(with_features=True))
 
     def __call__(self, images: Images) -> dict[str, np.ndarray]:
         """Returns the scores by level, and the `FEATURES`."""
@@ -42,8 +41,6 @@ class Scorer:
         return self._state != self._read_state()
 
     def _read_state(self) -> list[bytes]:
-        return (
-            [weight.numpy().tobytes() for weight in self._watched]
-            if self.backbone.model.int8_features
-            else []
-        )
+        if not self.backbone.model.int8_features:
+            return []
+        return [weight.numpy().tobytes() for weight in self._watched]
