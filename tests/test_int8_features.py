@@ -48,6 +48,7 @@ def test_large_tokens_and_channels_do_not_ruin_a_product():
 def test_training_and_prediction_use_the_same_features(tmp_path, monkeypatch):
     monkeypatch.setenv("HIER_ZOO_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(frozen, "FEWEST_INT8_WEIGHTS", 0)
+    monkeypatch.setattr(frozen, "FEWEST_7_BIT_WEIGHTS", 0)
     serve_from_a_tiny_hub(tmp_path, monkeypatch)
     images, leaves = examples(count=24, shape=(28, 28, 3))
     data = hier_zoo.Dataset.from_arrays(images[6:], leaves[6:], RAGGED, validation=(images[:6], leaves[:6]))
