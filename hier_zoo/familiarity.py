@@ -74,4 +74,8 @@ def fit_familiarity(
 def _choose_references(features: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Returns the unit vectors of those `rows`, or of a sample of them in which every class has one."""
     vectors = features[rows[sample_every_class(labels[rows], MOST_REFERENCES)]]
-    return (vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)).astype(np.float16)
+    return scale_to_unit_length(vectors).astype(np.float16)
+
+
+def scale_to_unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)

@@ -13,6 +13,7 @@ from hier_zoo.data import copies
 from hier_zoo.data.dataset import Split
 from hier_zoo.data.listing import warn
 from hier_zoo.errors import InputError
+from hier_zoo.familiarity import scale_to_unit_length
 from hier_zoo.metrics import judge_answers
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.names import NamePath, fold_name, join_path
@@ -58,7 +59,7 @@ class Photos:
 def find_problems(photos: Photos, features: np.ndarray) -> pd.DataFrame:
     """Gives a row per finding, worst first: problem, photo, copy, suggested path, distance and confidence."""
     taxonomy, slots = photos.taxonomy, photos.taxonomy.to_slots(photos.labels)
-    directions = neighbours.scale_to_unit_length(features)
+    directions = scale_to_unit_length(features)
     pairs = neighbours.find_copies([split.images for split in photos.splits.values()], directions)
     classes = find_classes(taxonomy, slots, taxonomy.depth - 1)
     folds = _choose_folds(photos, pairs, classes.of_rows)

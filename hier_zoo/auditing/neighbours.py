@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from hier_zoo.data import copies, pixels
+from hier_zoo.familiarity import scale_to_unit_length
 
 # Photos are compared a block at a time, so that memory does not grow with the square of their number.
 BLOCK_CELLS = 4_000_000
@@ -20,10 +21,6 @@ STRAY_DEVIATIONS = 4
 MAD_TO_DEVIATION = 1.4826
 # As a share of the median distance. Among very uniform photos, a small difference makes no stray.
 LEAST_DEVIATION = 0.1
-
-
-def scale_to_unit_length(vectors: np.ndarray) -> np.ndarray:
-    return vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12)
 
 
 def find_copies(images: Sequence[pixels.Images], directions: np.ndarray) -> np.ndarray:

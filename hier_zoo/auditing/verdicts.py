@@ -98,17 +98,13 @@ def _fit_scorer(
     whole, finest = slice(0, features.shape[1]), taxonomy.depth - 1
     classifiers = linear.fit_classifiers(taxonomy, features, known_slots, [whole], [finest], balanced=True)
     sample = features[:: 1 + len(features) // SAMPLE_ROWS]
-    leads = [_measure_lead(classifier.score(sample)[:, columns]) for classifier in classifiers]
+    leads = [linear.measure_lead(classifier.score(sample)[:, columns]) for classifier in classifiers]
 
     def score(block: np.ndarray) -> np.ndarray:
         scaled = [classifier.score(block) / lead for classifier, lead in zip(classifiers, leads, strict=True)]
         return np.mean(scaled, axis=0)[:, columns]
 
     return score
-
-
-def _measure_lead(scores: np.ndarray) -> float:
-    return max(float(np.mean(scores.max(axis=1, keepdims=True) - scores)), 1e-6)
 
 
 def _mark_relatives(labels: np.ndarray, class_labels: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ CONFIG = "config.json"
 
 def is_hub_weights(weights: Weights) -> bool:
     """Tells whether `weights` means a repository or a copy of one, as opposed to none or a Keras file."""
-    return weights is not None and (is_published(weights) or _local_folder(weights).is_dir())
+    return weights is not None and (is_published(weights) or find_local_folder(weights).is_dir())
 
 
 def locate(repository: Repository | None) -> str:
@@ -88,13 +88,13 @@ def _get_folder(repository: Repository, weights: PathLike, local_copy: str) -> P
     if is_published(weights):
         download(repository.name, CONFIG, local_copy)
         return download(repository.name, CHECKPOINT, local_copy).parent
-    folder = _local_folder(weights)
+    folder = find_local_folder(weights)
     for file in (CHECKPOINT, CONFIG):
         if not (folder / file).is_file():
             raise InputError(f"There is no {folder / file}. Pass weights='imagenet', or {local_copy}.")
     return folder
 
 
-def _local_folder(weights: PathLike) -> Path:
+def find_local_folder(weights: PathLike) -> Path:
     path = Path(weights).expanduser()
     return path.parent if path.name == CHECKPOINT else path

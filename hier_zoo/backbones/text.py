@@ -13,6 +13,7 @@ from hier_zoo.backbones import transformer
 from hier_zoo.backbones.catalog import SIGLIP
 from hier_zoo.backbones.checkpoints import CHECKPOINT
 from hier_zoo.errors import InputError
+from hier_zoo.familiarity import scale_to_unit_length
 from hier_zoo.layers.transformer import EPSILON
 
 TOKENIZER = "tokenizer.model"
@@ -40,7 +41,7 @@ def embed_texts(texts: Sequence[str], checkpoint: Path, tokenizer_file: Path) ->
     tower = _build_tower(tensors, vocabulary)
     last_tokens = batches.outputs(tower, numbers.reshape(tokens.shape).astype("int32"))[:, 0]
     vectors = last_tokens @ tensors["head.weight"].T + tensors["head.bias"]
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return scale_to_unit_length(vectors)
 
 
 def _tokenize(texts: Sequence[str], tokenizer: SentencePieceProcessor, length: int) -> np.ndarray:

@@ -32,12 +32,13 @@ from hier_zoo.models.scorer import Scorer
 from hier_zoo.objectives import Batch, Objective
 from hier_zoo.recipes import level_weights
 from hier_zoo.serving import writing
+from hier_zoo.serving.exported import LITERT, ONNX
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.comparison import require_same_taxonomy
 
 FORMAT_VERSION = 1
 CAPSULES = "__capsules__"
-FORMATS = {".onnx": "onnx", ".tflite": "litert"}  # In Keras' names.
+FORMATS = {ONNX: "onnx", LITERT: "litert"}  # In Keras' names.
 HOST_DATA = (np.ndarray, list, tuple, pd.Series, pd.DataFrame, SelectedImages)
 
 

@@ -16,7 +16,7 @@ from hier_zoo.calibration import FEWEST_FIT_IMAGES, FIT_CELLS, allow_paths
 from hier_zoo.layers import Blend
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.taxonomy import Taxonomy
-from hier_zoo.training.pretrained.linear import Linear, find_classes
+from hier_zoo.training.pretrained.linear import Linear, find_classes, measure_lead
 from hier_zoo.training.pretrained.names import Names
 from hier_zoo.training.pretrained.shares import fit_factors
 
@@ -108,8 +108,7 @@ def guess_shares(taxonomy: Taxonomy, classifiers: Sequence[Linear], features: np
         says = np.where(are_names, BLIND_NAMES_SHARE, (1 - BLIND_NAMES_SHARE) * says)
     shares = []
     for member, say in zip(classifiers, says.tolist(), strict=True):
-        scores = member.score(features[:FEWEST_FIT_IMAGES])
-        lead = max(float(np.mean(scores.max(axis=1, keepdims=True) - scores)), 1e-6)
+        lead = measure_lead(member.score(features[:FEWEST_FIT_IMAGES]))
         shares.append(BLIND_LEAD * say / lead)
     return Shares(shares, [0.0] * taxonomy.depth)
 

@@ -60,6 +60,11 @@ class Classes:
         return int(self.of_rows.max()) + 1
 
 
+def measure_lead(scores: np.ndarray) -> float:
+    """Returns how far a photo's best class leads an average one, on average."""
+    return max(float(np.mean(scores.max(axis=1, keepdims=True) - scores)), 1e-6)
+
+
 def find_classes(taxonomy: Taxonomy, slots: np.ndarray, level: int) -> Classes:
     """Numbers the slots that have photos. Those below a class that has no finer labels share a number."""
     of_rows, of_slots = np.full(len(slots), -1), np.full(taxonomy.slot_counts[level], -1)

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from hier_zoo import __version__
-from hier_zoo.backbones import BACKBONES, joined, text
+from hier_zoo.backbones import BACKBONES, hub, joined, text
 from hier_zoo.backbones.built import is_published
 from hier_zoo.backbones.checkpoints import CHECKPOINT, download
 from hier_zoo.data import pixels
 from hier_zoo.data.splits import sample_every_class
 from hier_zoo.errors import InputError
+from hier_zoo.familiarity import scale_to_unit_length
 from hier_zoo.models.model import HierarchicalModel
 from hier_zoo.taxonomy import Taxonomy
 from hier_zoo.taxonomy.names import NamePath
@@ -108,7 +109,7 @@ def embed_names(taxonomy: Taxonomy, weights: Any) -> np.ndarray:
         vectors = np.array([store.read(digest) for digest in digests])
         store.mark_used(digests)
     summed = vectors.reshape(len(by_path), -1, vectors.shape[1]).sum(axis=1)
-    return summed / np.linalg.norm(summed, axis=1, keepdims=True)
+    return scale_to_unit_length(summed)
 
 
 def _find_paths_of_leaves(taxonomy: Taxonomy) -> np.ndarray:
@@ -124,8 +125,7 @@ def _locate_text_tower(weights: Any) -> tuple[Path, Path]:
         return download(repository.name, CHECKPOINT, instead), download(
             repository.name, text.TOKENIZER, instead
         )
-    folder = Path(weights).expanduser()
-    folder = folder.parent if folder.name == CHECKPOINT else folder
+    folder = hub.find_local_folder(weights)
     for file in (folder / CHECKPOINT, folder / text.TOKENIZER):
         if not file.is_file():
             raise InputError(f"There is no {file}. Copy it there from SigLIP 2's repository.")
