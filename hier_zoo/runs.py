@@ -45,7 +45,7 @@ class HeldOut:
     Attributes:
         probe_leaves: The answers of the best linear classifier on the same frozen features, if any.
         unfamiliar: Marks the images that the model calls unfamiliar, if it can tell.
-        files: The images' absolute paths, if they came from files.
+        files: The images' paths from the run's folder, if they came from files.
     """
 
     split: str

@@ -1,5 +1,7 @@
 """Classes with few photos or none. A stand-in text tower gives each name its own photos' features."""
 
+import random
+
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -69,7 +71,9 @@ def test_classes_without_photos_are_answered_from_their_names(telling_names, tmp
 
 def test_names_that_say_nothing_change_nothing(hub):
     data = hier_zoo.Dataset.from_arrays(*photograph(np.arange(7), 0), TREE, test=photograph(np.arange(8), 1))
+    state = random.getstate()
     runs = [hier_zoo.train("flat_cnn", data, use_names=use, **OPTIONS) for use in (True, False)]
+    assert random.getstate() == state
     assert not runs[0].leaves_from_names
     np.testing.assert_array_equal(runs[0].held_out.scores["level2"], runs[1].held_out.scores["level2"])
 

@@ -278,3 +278,8 @@ def test_the_manuals_light_install_predicts(run, photos, tmp_path):
     assert list(pd.read_excel(tmp_path / "answers.xlsx")["level2"]) == list(
         hier_zoo.predict(run, photos)["level2"]
     )
+
+
+def test_a_run_folder_does_not_name_the_folders_above_it_and_its_photos(run, photos):
+    stored = np.load(run.folder / "scores.npz")["files"]
+    assert all((run.folder / file).is_file() and photos.parent.name not in file for file in stored)

@@ -9,6 +9,7 @@ import safetensors
 from sentencepiece import SentencePieceProcessor
 
 from hier_zoo._runtime import batches
+from hier_zoo._runtime.process import borrowing_generators
 from hier_zoo.backbones import transformer
 from hier_zoo.backbones.catalog import SIGLIP
 from hier_zoo.backbones.checkpoints import CHECKPOINT
@@ -38,7 +39,8 @@ def embed_texts(texts: Sequence[str], checkpoint: Path, tokenizer_file: Path) ->
         raise InputError(
             f"{TOKENIZER} and {CHECKPOINT} in {checkpoint.parent} hold no text tower: {error}"
         ) from error
-    tower = _build_tower(tensors, vocabulary)
+    with borrowing_generators():  # Keras draws starting weights before it is given the trained ones.
+        tower = _build_tower(tensors, vocabulary)
     last_tokens = batches.outputs(tower, numbers.reshape(tokens.shape).astype("int32"))[:, 0]
     vectors = last_tokens @ tensors["head.weight"].T + tensors["head.bias"]
     return scale_to_unit_length(vectors)

@@ -26,7 +26,8 @@ def find_held_out_photos(source: Any, model: Predictor, data: Any) -> Split | No
         source = Run.open(source)
     if data is None and isinstance(source, Run):
         if source.held_out and source.held_out.files is not None:
-            return _read_again(source.held_out.files, source.held_out.labels, model.input_shape[1:])
+            files = np.array([Path(source.folder or "", file) for file in source.held_out.files])
+            return _read_again(files, source.held_out.labels, model.input_shape[1:])
         if source.settings["data"]["name"] == "fashion_mnist_sample":  # The others may need a download.
             data = source.settings["data"]["name"]
     if data is None:
@@ -61,7 +62,7 @@ def _answer(model: Predictor, photos: Split) -> np.ndarray:
 def _read_again(files: np.ndarray, labels: np.ndarray, shape: tuple[int, ...]) -> Split | None:
     """Reads a sample of the files, less those that have gone since."""
     rows = _draw_rows(len(files))
-    images = [image for _, image, _ in decode_stream(map(Path, files[rows]), shape)]
+    images = [image for _, image, _ in decode_stream(files[rows], shape)]
     found = [image for image in images if image is not None]
     return Split(np.stack(found), labels[rows][[image is not None for image in images]]) if found else None
 

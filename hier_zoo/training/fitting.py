@@ -1,9 +1,9 @@
 """Fitting a built model to a dataset, and scoring it."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -119,7 +119,9 @@ class Fitting:
                 Loop(trainer, plan.recipe, feeder, inputs.get("validation"), *watching).run()
             )
             scored = {
-                part: HeldOut(part, split.labels, trainer.compute_scores(split.images), files=_locate(split))
+                part: HeldOut(
+                    part, split.labels, trainer.compute_scores(split.images), files=_locate(split, run)
+                )
                 for part, split in inputs.items()
                 if part != "train"
             }
@@ -174,8 +176,17 @@ class Fitting:
         }
 
 
-def _locate(split: Split) -> np.ndarray | None:
-    return None if split.files is None else np.array([str(Path(file).absolute()) for file in split.files])
+def _locate(split: Split, run: Run) -> np.ndarray | None:
+    """Returns the paths of the files from the run's folder, so that the folders above both stay private."""
+    if split.files is None:
+        return None
+    if run.folder is None:  # Nothing is stored.
+        return np.array([os.path.realpath(file) for file in split.files])
+    folder = run.folder.resolve()
+    try:
+        return np.array([os.path.relpath(os.path.realpath(file), folder) for file in split.files])
+    except ValueError:  # On Windows, they lie on another drive.
+        return None
 
 
 def _score_fold(
