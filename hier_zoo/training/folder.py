@@ -19,11 +19,6 @@ from hier_zoo.training.identity import find_difference
 _MACHINE = ("hardware", "backend", "xla", "devices", "versions")
 
 
-def read_stored_settings(folder: Path | None) -> dict[str, Any] | None:
-    """Returns the settings of the run in `folder`, if there is one."""
-    return runs.read_record(folder)["settings"] if folder and (folder / runs.RECORD).exists() else None
-
-
 @contextmanager
 def locking(folder: Path) -> Iterator[None]:
     """Keeps other processes out of `folder`, and clears what a killed one left half written."""

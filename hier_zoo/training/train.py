@@ -25,15 +25,13 @@ from hier_zoo.recipes import Recipe
 from hier_zoo.runs import Run
 from hier_zoo.training import identity, memory, pipelines, settings
 from hier_zoo.training.fitting import Fitting
-from hier_zoo.training.folder import claim, locking, read_stored_settings
+from hier_zoo.training.folder import claim, locking
 from hier_zoo.training.inputs import prepare_data
+from hier_zoo.training.kept_choices import recall_choices, record_routing
 from hier_zoo.training.pretrained.choice import describe_cost
 from hier_zoo.training.starting.earlier import EarlierRun
 from hier_zoo.training.starting.start import Start
-from hier_zoo.training.stored_routing import recall_routing, record_routing
 from hier_zoo.training.user_callbacks import check_callbacks
-
-KEPT_FIELDS = ("int8_features", "use_names")
 
 
 def train(
@@ -114,15 +112,8 @@ def train(
     data = start.leave_out_seen(data) if start else data
     compiled = settings.honour_compile(model, recipe, overrides)
     may_shrink_batch = recipe == "tuned" and "batch_size" not in overrides
-    stored = read_stored_settings(folder)
-    if stored and isinstance(model, str) and "dtype" not in getattr(recipe, "options", {}):
-        # A run keeps the precision that it began with, on any machine.
-        overrides = {"dtype": stored["options"].get("dtype"), **overrides}
-    began_with = recall_routing(folder, model, {**getattr(recipe, "options", {}), **overrides})
-    overrides |= dict.fromkeys(began_with)  # As in the stored settings, which name none.
-    if stored and recipe == "tuned":
-        # It also keeps its way with features and names, which earlier versions did not have.
-        overrides = {name: stored["recipe"].get(name, False) for name in KEPT_FIELDS} | overrides
+    kept = recall_choices(folder, model, recipe, overrides)
+    overrides = kept.overrides | overrides
 
     may_cut_epochs = recipe == "tuned" and "epochs" not in overrides
     recipe = settings.resolve_recipe(model, data, recipe, overrides)
@@ -143,13 +134,13 @@ def train(
         if verbose and (cost := describe_cost(options, photos, augments, int8)):
             print(cost, file=sys.stderr)
         with borrowing_generators(int(seed)):
-            built = build(model, data.taxonomy, **{**options, **began_with})
+            built = build(model, data.taxonomy, **{**options, **kept.builder_options})
             if start:
                 start.load_weights(built, options)
         return built
 
-    if may_shrink_batch and stored:
-        recipe = replace(recipe, batch_size=min(recipe.batch_size, stored["recipe"]["batch_size"]))
+    if may_shrink_batch and kept.batch_size:
+        recipe = replace(recipe, batch_size=min(recipe.batch_size, kept.batch_size))
     elif may_shrink_batch:
         recipe = replace(recipe, batch_size=memory.fit_batch_size(get_model(), recipe.batch_size, devices))
 
