@@ -12,12 +12,14 @@ import pytest
 from safetensors.numpy import load_file, save_file
 from scipy.spatial.distance import cdist
 from scipy.special import erf, softmax
+from scipy.stats import zscore
 from small_models import assert_images_differ
 from tiny_transformers import WIDTH, write_dinov2
 
 import hier_zoo
 from hier_zoo.backbones import BACKBONES, Trunk, hub, text
 from hier_zoo.errors import InputError
+from hier_zoo.layers import AttentionPooling
 from hier_zoo.models.frozen import FrozenBackbone
 from hier_zoo.serving import int8_backbone
 
@@ -69,6 +71,25 @@ def test_dinov2_equals_a_numpy_transformer(tiny):
     np.testing.assert_allclose(outputs[-2], tokens[1:].reshape(3, 3, -1), atol=1e-3)
     summary = np.concatenate([tokens[0], tokens[1:].mean(0)])
     np.testing.assert_allclose(outputs[built.summary_index][0, 0], summary, atol=1e-3)
+
+
+@pytest.mark.both_backends
+def test_attention_pooling_equals_keras_attention_and_a_perceptron():
+    generator = np.random.default_rng(0)
+    tokens = generator.normal(size=(3, 5, 128)).astype("float32")
+    pooling = AttentionPooling(16)
+    pooling.build(tokens.shape)
+    values = [generator.normal(0, 0.2, weight.shape).astype("float32") for weight in pooling.weights]
+    pooling.set_weights(values)
+    token, *attention_weights, gain, shift, widen, widen_bias, narrow, narrow_bias = values
+
+    attention = keras.layers.MultiHeadAttention(2, 64)
+    attention.build((3, 1, 128), tokens.shape)
+    attention.set_weights(attention_weights)
+    pooled = np.array(attention(token.repeat(3, axis=0), tokens))
+    hidden = (zscore(pooled, axis=-1) * gain + shift) @ widen + widen_bias
+    expected = pooled + hidden * (1 + erf(hidden / 2**0.5)) / 2 @ narrow + narrow_bias
+    np.testing.assert_allclose(pooling(tokens), expected, atol=1e-3)
 
 
 def test_dinov2_rounds_each_side_to_whole_patches(tiny):

@@ -100,7 +100,7 @@ class TransformerBlock(keras.layers.Layer):
 
     def call(self, tokens: Tensor) -> Tensor:
         normed = self._normalize(tokens, self.first_norm)
-        tokens += self._scale(self._attend(normed, normed), 0)
+        tokens += self._scale(self._attend(normed), 0)
         return tokens + self._scale(self._perceive(tokens), 1)
 
     def compute_output_shape(self, tokens_shape: Shape) -> Shape:
@@ -145,20 +145,20 @@ class TransformerBlock(keras.layers.Layer):
             products = ops.gelu(products, approximate=self.approximate_gelu)
         return ops.reshape(products, (-1, count, math.prod(bias.shape)))
 
-    def _attend(self, asking: Tensor, tokens: Tensor) -> Tensor:
+    def _attend(self, tokens: Tensor) -> Tensor:
         """Written out, because the cuDNN kernel that Keras would pick refuses an odd number of tokens."""
 
-        def split_heads(source: Tensor, pair: Sequence[Tensor]) -> Tensor:
-            by_head = ops.reshape(self._project(source, pair), (-1, source.shape[1], *pair[1].shape))
+        def split_heads(pair: Sequence[Tensor]) -> Tensor:
+            by_head = ops.reshape(self._project(tokens, pair), (-1, tokens.shape[1], *pair[1].shape))
             return ops.transpose(by_head, (0, 2, 1, 3))
 
         # Some of DINOv2's scores are too large for bfloat16 to tell apart.
-        queries = ops.cast(split_heads(asking, self.query), "float32") * HEAD_SIZE**-0.5
-        keys = ops.cast(split_heads(tokens, self.key), "float32")
+        queries = ops.cast(split_heads(self.query), "float32") * HEAD_SIZE**-0.5
+        keys = ops.cast(split_heads(self.key), "float32")
         scores = ops.matmul(queries, ops.transpose(keys, (0, 1, 3, 2)))
         weights = ops.cast(ops.softmax(scores), self.product_dtype)
-        attended = ops.transpose(ops.matmul(weights, split_heads(tokens, self.value)), (0, 2, 1, 3))
-        merged = self._project(ops.reshape(attended, (-1, *asking.shape[1:])), self.merge)
+        attended = ops.transpose(ops.matmul(weights, split_heads(self.value)), (0, 2, 1, 3))
+        merged = self._project(ops.reshape(attended, (-1, *tokens.shape[1:])), self.merge)
         return ops.cast(merged, self.compute_dtype)
 
     def _perceive(self, tokens: Tensor) -> Tensor:
@@ -178,10 +178,23 @@ class AttentionPooling(TransformerBlock):
         return [self.add_weight(shape=(1, 1, width), initializer="zeros", name="token")]
 
     def call(self, tokens: Tensor) -> Tensor:
-        [learned] = self.first_norm
-        asking = ops.zeros_like(tokens[:, :1]) + learned
-        pooled = self._attend(ops.cast(asking, self.product_dtype), ops.cast(tokens, self.product_dtype))
+        pooled = ops.cast(self._project(self._pool(tokens), self.merge), self.compute_dtype)
         return pooled + self._perceive(pooled)
+
+    def _pool(self, tokens: Tensor) -> Tensor:
+        """Attends without projecting each token: the keys' kernel meets the query, and the values' a mean."""
+        tokens, width = ops.cast(tokens, "float32"), tokens.shape[-1]
+        [learned] = self.first_norm
+        pairs = (self.query, self.key, self.value)
+        query_kernel, key_kernel, value_kernel = (ops.cast(pair[0], "float32") for pair in pairs)
+        query_bias, key_bias, value_bias = (ops.cast(pair[1], "float32") for pair in pairs)
+        query = ops.sum(ops.reshape(ops.cast(learned, "float32"), (-1, 1, 1)) * query_kernel, axis=0)
+        query = (query + query_bias) * HEAD_SIZE**-0.5
+        scores = ops.matmul(tokens, ops.sum(key_kernel * query, axis=-1)) + ops.sum(key_bias * query, axis=-1)
+        means = ops.matmul(ops.softmax(ops.transpose(scores, (0, 2, 1))), tokens)  # (b, h, d)
+        by_head = ops.matmul(ops.transpose(means, (1, 0, 2)), ops.transpose(value_kernel, (1, 0, 2)))
+        attended = ops.transpose(by_head, (1, 0, 2)) + value_bias
+        return ops.cast(ops.reshape(attended, (-1, 1, width)), self.product_dtype)
 
     def compute_output_shape(self, tokens_shape: Shape) -> Shape:
         return (tokens_shape[0], 1, tokens_shape[2])
