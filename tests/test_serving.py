@@ -2,6 +2,7 @@
 
 import io
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -64,6 +65,24 @@ def test_the_saved_model_answers_alike_in_a_process_without_hier_zoo(model, serv
     assert serve(served, "classes") == RAGGED.classes
 
 
+@pytest.mark.parametrize("convolves", [True, False])
+def test_the_saved_model_doubles_a_lone_image_only_for_convolutions(convolves, tmp_path):
+    @keras.saving.register_keras_serializable()
+    class BatchSize(keras.layers.Layer):
+        def call(self, features):
+            return 0 * features + keras.ops.cast(keras.ops.shape(features)[0], "float32")
+
+    images = keras.Input(SHAPE)
+    maps = keras.layers.Conv2D(1, 1)(images) if convolves else images
+    size = BatchSize()(keras.layers.GlobalAveragePooling2D()(maps)[:, :1])
+    # The batch size is the first class's logit, and the second's is 0.
+    scores = {"kind": keras.layers.Dense(2, kernel_initializer=keras.initializers.Identity())(size)}
+    tree = hier_zoo.Taxonomy.from_paths([("a",), ("b",)], ["kind"])
+    folder = hier_zoo.export(hier_zoo.HierarchicalModel(images, scores, taxonomy=tree), tmp_path / "served")
+    [[first, second]] = serve(folder, images=IMAGES[:1])["kind_probabilities"]
+    assert np.log(first / second) == pytest.approx(2 if convolves else 1, abs=1e-3)
+
+
 def test_the_saved_model_refuses_images_of_another_size(served):
     import tensorflow as tf
 
@@ -119,24 +138,26 @@ FILES += [encoded("RGB", "WEBP", 8), encoded("RGBA", "WEBP"), encoded("RGB", "GI
 FILES += [encoded(mode, "BMP") for mode in ("RGB", "RGBA", "L", "P")]
 
 
-@pytest.mark.parametrize("shape", [(16, 24, 3), (20, 12, 1)])
-def test_the_saved_model_prepares_files_as_training_does(shape):
+def read_in_tensorflow(file, shape):
     import tensorflow as tf
 
     from hier_zoo.serving import image_files
 
+    return image_files.read_image(tf.constant(file), shape).numpy()
+
+
+@pytest.mark.parametrize("shape", [(16, 24, 3), (20, 12, 1)])
+def test_the_saved_model_prepares_files_as_training_does(shape):
     for number, file in enumerate(FILES):
-        difference = image_files.read_image(tf.constant(file), shape).numpy() - read_image(
-            file, shape
-        ).astype(int)
+        difference = read_in_tensorflow(file, shape) - read_image(file, shape).astype(int)
         assert np.abs(difference).mean() < 1, number
 
 
 def test_the_saved_model_takes_files(model, served):
     outputs = serve(served, "from_files", files=FILES)
-    expected = serve(served, images=np.stack([read_image(file, SHAPE) for file in FILES]))
+    expected = serve(served, images=np.stack([read_in_tensorflow(file, SHAPE) for file in FILES]))
     keys = [f"{level}_probabilities" for level in LEVELS]
-    assert_scores_close({key: outputs[key] for key in keys}, {key: expected[key] for key in keys}, 0.025)
+    assert_scores_close({key: outputs[key] for key in keys}, {key: expected[key] for key in keys}, 1e-4)
 
 
 def test_brief_answers_are_those_of_predict(model, served):

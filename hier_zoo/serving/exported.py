@@ -16,6 +16,8 @@ from hier_zoo.taxonomy import Taxonomy
 ONNX, LITERT = ".onnx", ".tflite"
 # A batch has about this many pixels, so that its activations stay in the processor's cache.
 BATCH_PIXELS = 100_000
+# With fewer, a transformer's operations are too small to share among threads.
+FEWEST_BATCH_IMAGES = 4
 
 
 def is_single_file(path: PathLike) -> bool:
@@ -48,7 +50,7 @@ class ExportedModel:
 
     def compute_scores(self, images: Images) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Returns the raw scores by level, and marks the unfamiliar images."""
-        size = max(1, BATCH_PIXELS // (self.input_shape[1] * self.input_shape[2]))
+        size = max(FEWEST_BATCH_IMAGES, BATCH_PIXELS // (self.input_shape[1] * self.input_shape[2]))
         batches = [self.run(as_uint8(images[start : start + size])) for start in range(0, len(images), size)]
 
         def join(name: str) -> np.ndarray:

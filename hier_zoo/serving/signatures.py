@@ -1,7 +1,6 @@
 """The SavedModel's signatures. Only the TensorFlow backend imports this."""
 
 import re
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,10 +26,17 @@ def save_with_signatures(answerer: Answerer, folder: Path) -> None:
     files = tf.TensorSpec((None,), tf.string, name="files")
 
     @tf.function(input_signature=[pixels], autograph=False)
+    def score(images: Any) -> dict[str, Any]:
+        return scorer(tf.cast(images, tf.float32), training=False)
+
+    # A transformer has no convolution, and would only take twice as long for one photo.
+    doubles_lone_image = _has_convolution(score.get_concrete_function().graph)
+
+    @tf.function(input_signature=[pixels], autograph=False)
     def answer(images: Any) -> dict[str, Any]:
         # Called from Python, a signature does not hold its inputs to their declared shape.
         images = tf.ensure_shape(images, pixels.shape, name="image_size")
-        scores = never_alone(partial(scorer, training=False), tf.cast(images, tf.float32), anywhere=True)
+        scores = never_alone(score, images, anywhere=True) if doubles_lone_image else score(images)
         outputs, status, answer_level = answerer.decode(scores)
         deepest_name, deepest_confidence = "", 0.0
         for column, (level, names) in enumerate(taxonomy.classes.items()):
@@ -74,3 +80,9 @@ def save_with_signatures(answerer: Answerer, folder: Path) -> None:
         tf.saved_model.save(root, folder, signatures=signatures)
     except tf.errors.OpError as error:
         raise OSError(re.sub(r"{{.*?}} ?", "", error.message)) from error
+
+
+def _has_convolution(graph: tf.Graph) -> bool:
+    definition = graph.as_graph_def()
+    nested = [node for function in definition.library.function for node in function.node_def]
+    return any(re.search(r"Conv[23]D|Conv$|DepthwiseConv", node.op) for node in [*definition.node, *nested])
