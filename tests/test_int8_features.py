@@ -11,6 +11,7 @@ import hier_zoo
 from hier_zoo.inference.prediction import raw_scores
 from hier_zoo.models import frozen
 from hier_zoo.serving import int8, int8_backbone
+from hier_zoo.serving.editable_graph import EditableGraph
 from hier_zoo.serving.runtimes import open_onnx
 
 pytestmark = pytest.mark.skipif(not int8_backbone.is_available(), reason="int8 features are for x86 CPUs")
@@ -36,11 +37,12 @@ def test_large_tokens_and_channels_do_not_ruin_a_product():
     tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
     graph = helper.make_graph(nodes, "outliers", [images], [product], tensors)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    int8.round_products(model, (32, 64, 3), int8.PORTABLE_CODE)
+    editable = EditableGraph(model)
+    int8.round_products(editable, (32, 64, 3), int8.PORTABLE_CODE)
 
     image = generator.integers(0, 256, (1, 32, 64, 3), np.uint8)
     expected = (image.reshape(48, 128) - 128.0) * sizes @ kernel
-    found = open_onnx(model.SerializeToString())(image)["product"]
+    found = open_onnx(editable.serialize())(image)["product"]
     errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert errors.min() > 0.001 and errors.max() < 0.05
 

@@ -56,11 +56,13 @@ def race(backbone):
 
 def race_whole_command():
     photos = os.environ.get("PHOTOS") or sys.exit("Set PHOTOS to a folder of JPEGs in train/ and test/.")
-    with tempfile.TemporaryDirectory() as run:
-        command = ["-m", "hier_zoo", "train", photos, "--out", run, "--on-conflict", "majority"]
-        ours = python_seconds(*command)
-        metrics = json.loads(Path(run, "metrics.json").read_bytes())["metrics"]
-    print(f"hier-zoo train  {ours:.0f} s, exact match {metrics['exact_match']:.4f}", flush=True)
+    for label in ("hier-zoo train", "The same again"):
+        with tempfile.TemporaryDirectory() as run:
+            ours = python_seconds(
+                "-m", "hier_zoo", "train", photos, "--out", run, "--on-conflict", "majority"
+            )
+            metrics = json.loads(Path(run, "metrics.json").read_bytes())["metrics"]
+        print(f"{label}  {ours:.0f} s, exact match {metrics['exact_match']:.4f}", flush=True)
     began = time.perf_counter()
     accuracy = call_rival("torch_photos.fit_probe", photos)
     print(f"PyTorch script  {time.perf_counter() - began:.0f} s, accuracy {accuracy:.4f}", flush=True)
@@ -96,9 +98,7 @@ def write_graphs(backbone, folder):
     from hier_zoo.models.frozen import make_extractor
     from hier_zoo.serving.int8_backbone import convert_extractor
 
-    (folder / "float.onnx").write_bytes(
-        convert_extractor(make_extractor(build(backbone))).SerializeToString()
-    )
+    (folder / "float.onnx").write_bytes(convert_extractor(make_extractor(build(backbone))).serialize())
     quantize_dynamic(folder / "float.onnx", folder / "int8.onnx", ["MatMul"], per_channel=True)
 
 

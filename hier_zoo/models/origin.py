@@ -9,6 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from hier_zoo._runtime.variables import view_of
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -23,7 +25,7 @@ def digest_weights(model: keras.Model) -> str:
     content = hashlib.sha256()
     for layer in model.layers:
         for weight in layer.weights:
-            content.update(np.ascontiguousarray(weight.numpy()).view(np.uint8).data)
+            content.update(np.ascontiguousarray(view_of(weight)).view(np.uint8).data)
     return content.hexdigest()[:16]
 
 

@@ -6,16 +6,14 @@ the graph runs, and the large channels are first evened out against the weights 
 al. 2023). No image's result depends on its batch.
 """
 
-import math
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from hier_zoo.data.pixels import make_test_images
-from hier_zoo.serving.runtimes import open_onnx
+from hier_zoo.serving.editable_graph import EditableGraph, GraphWriter
 
 # Without VNNI, an x86 CPU adds pairs of products in 16 bits, which larger codes would overflow.
 PORTABLE_CODE, LARGEST_CODE = 64, 127
@@ -27,104 +25,62 @@ SAMPLE_IMAGES = 2
 # The code for 0, in values of both signs and in those that an activation left mostly positive.
 MIDDLE_ZERO, LOW_ZERO = 128, 32
 TINY = np.float32(1e-12)
-Constants = dict[str, onnx.TensorProto]
 
 
-class GraphWriter:
-    """Collects the nodes and constants that will replace a graph's own."""
-
-    def __init__(self, graph: onnx.GraphProto, prefix: str) -> None:
-        self.graph = graph
-        self.prefix = prefix
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: Constants = {tensor.name: tensor for tensor in graph.initializer}
-
-    def add(self, operation: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
-        """Adds a node whose `inputs` are names or arrays, and returns the name of its output."""
-        names = [entry if isinstance(entry, str) else self._add_constant(entry) for entry in inputs]
-        output = output or f"{self.prefix}/node{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operation, names, [output], **attributes))
-        return output
-
-    def read(self, name: str) -> np.ndarray:
-        return numpy_helper.to_array(self.constants[name])
-
-    def replace_graph(self) -> None:
-        computed = {name for node in self.nodes for name in node.output}
-        needed = {name for node in self.nodes for name in node.input} - computed
-        constants = [tensor for name, tensor in self.constants.items() if name in needed]
-        graph = self.graph
-        graph.CopyFrom(helper.make_graph(self.nodes, graph.name, graph.input, graph.output, constants))
-
-    def _add_constant(self, values: Any) -> str:
-        name = f"{self.prefix}/constant{len(self.constants)}"
-        self.constants[name] = numpy_helper.from_array(np.asarray(values), name)
-        return name
-
-
-def round_products(model: onnx.ModelProto, image_shape: tuple[int, ...], largest_code: int) -> None:
+def round_products(graph: EditableGraph, image_shape: tuple[int, ...], largest_code: int) -> None:
     """Makes the products of many tokens with a large kernel int8, in place."""
-    writer = GraphWriter(model.graph, "int8")
     # By their left operand, which query, key and value share.
     products: dict[str, list[onnx.NodeProto]] = defaultdict(list)
-    for node in model.graph.node:
-        if _is_large_product(node, writer.constants):
+    for node in graph.nodes:
+        if _is_large_product(node, graph):
             products[node.input[0]].append(node)
-    samples = _sample_operands(model, list(products), image_shape) if products else {}
+    samples = _sample_operands(graph, list(products), image_shape) if products else {}
     # With one row an image, a product is a small part of the work.
     products = {name: nodes for name, nodes in products.items() if len(samples[name]) > SAMPLE_IMAGES}
     replaced = {node.output[0] for nodes in products.values() for node in nodes}
-    for node in model.graph.node:
+    writer = GraphWriter(graph, "int8")
+    for node in graph.nodes:
         if node.output[0] not in replaced:
             writer.nodes.append(node)
         elif siblings := products.pop(node.input[0], None):
             _write_products(writer, siblings, samples[node.input[0]], largest_code)
-    writer.replace_graph()
+    graph.replace_nodes(writer.nodes)
 
 
-def shrink_kernels(model: onnx.ModelProto) -> None:
+def shrink_kernels(graph: EditableGraph) -> None:
     """Stores the remaining large kernels in int8, in place. A runtime widens them as it opens the file."""
-    writer = GraphWriter(model.graph, "shrunk")
-    users = [node for node in model.graph.node if node.op_type in ("Conv", "MatMul", "Gemm", "Einsum")]
+    users = [node for node in graph.nodes if node.op_type in ("Conv", "MatMul", "Gemm", "Einsum")]
     operands = {name for node in users if not _stays_exact(node) for name in node.input}
-    for tensor in model.graph.initializer:
-        is_large = len(tensor.dims) > 1 and math.prod(tensor.dims) >= FEWEST_SHRUNK_WEIGHTS
-        if tensor.name in operands and is_large:
-            kernel = writer.read(tensor.name)
+    writer = GraphWriter(graph, "shrunk")
+    for name, kernel in list(graph.constants.items()):
+        if name in operands and kernel.ndim > 1 and kernel.size >= FEWEST_SHRUNK_WEIGHTS:
             # A matrix has its outputs last, and a convolution first.
             inputs_axes = (0,) if kernel.ndim == 2 else tuple(range(1, kernel.ndim))
             codes, scales = _round_kernel(kernel, inputs_axes, LARGEST_CODE)
             widened = writer.add("Cast", codes, to=onnx.TensorProto.FLOAT)
-            writer.add("Mul", widened, scales, output=tensor.name)
-    writer.nodes.extend(model.graph.node)
-    writer.replace_graph()
+            writer.add("Mul", widened, scales, output=name)
+    graph.replace_nodes([*writer.nodes, *graph.nodes])
 
 
 def _stays_exact(node: onnx.NodeProto) -> bool:
     return any(layer in node.name for layer in (*EXACT_LAYERS, "pixels/"))
 
 
-def _is_large_product(node: onnx.NodeProto, constants: Constants) -> bool:
-    if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in constants or _stays_exact(node):
+def _is_large_product(node: onnx.NodeProto, graph: EditableGraph) -> bool:
+    if node.op_type not in ("MatMul", "Gemm") or node.input[1] not in graph.constants or _stays_exact(node):
         return False
     plain = {"transA": 0, "transB": 0, "alpha": 1, "beta": 1}
     is_plain = all(helper.get_attribute_value(given) == plain[given.name] for given in node.attribute)
-    shape = constants[node.input[1]].dims
+    shape = graph.constants[node.input[1]].shape
     return is_plain and len(shape) == 2 and min(shape) >= SMALLEST_SIDE
 
 
 def _sample_operands(
-    model: onnx.ModelProto, names: list[str], image_shape: tuple[int, ...]
+    graph: EditableGraph, names: list[str], image_shape: tuple[int, ...]
 ) -> dict[str, np.ndarray]:
     """Returns those tensors' rows for made-up images. Any image shows which channels are large."""
-    outputs = model.graph.output
-    count = len(outputs)
-    outputs.extend(onnx.ValueInfoProto(name=name) for name in names)
-    run = open_onnx(model.SerializeToString())
-    del outputs[count:]
-    found = [run(image[None]) for image in make_test_images(SAMPLE_IMAGES, image_shape)]
-    joined = {name: np.concatenate([tensors[name] for tensors in found]) for name in names}
-    return {name: tensor.reshape(-1, tensor.shape[-1]) for name, tensor in joined.items()}
+    tensors = graph.compute_tensors(names, make_test_images(SAMPLE_IMAGES, image_shape))
+    return {name: tensor.reshape(-1, tensor.shape[-1]) for name, tensor in tensors.items()}
 
 
 def _write_products(
@@ -132,7 +88,7 @@ def _write_products(
 ) -> None:
     """Writes the products of one operand with several kernels, in the form that runtimes run in int8."""
     operand = nodes[0].input[0]
-    kernels = [writer.read(node.input[1]) for node in nodes]
+    kernels = [writer.graph.constants[node.input[1]] for node in nodes]
     is_activated = _is_mostly_positive(sample)
     # After an activation the large channels differ from image to image, and evening them out harms.
     if not is_activated:

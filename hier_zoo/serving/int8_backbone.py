@@ -79,7 +79,7 @@ def import_openvino() -> Any:
 
 
 def convert_extractor(extractor: keras.Model) -> Any:
-    """Returns a float32 ONNX graph from one uint8 image to its features."""
+    """Returns a float32 `EditableGraph` from one uint8 image to its features."""
     from hier_zoo.serving import onnx_graph
 
     copy = copy_in_float32(extractor)
@@ -96,7 +96,7 @@ def _convert_to_int8(extractor: keras.Model) -> bytes:
     graph = convert_extractor(extractor)
     largest_code = int8.LARGEST_CODE if has_vnni() else int8.PORTABLE_CODE
     int8.round_products(graph, extractor.input_shape[1:], largest_code)
-    return graph.SerializeToString()
+    return graph.serialize()
 
 
 def _store(content: bytes, path: Path) -> None:

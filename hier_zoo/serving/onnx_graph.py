@@ -1,7 +1,7 @@
 """From a function of Keras layers to an ONNX graph. Only the TensorFlow backend imports this."""
 
-import math
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,44 +12,45 @@ import numpy as np
 import onnx
 import onnxruntime
 import tensorflow as tf
-from onnx import numpy_helper
 from tf2onnx import tf_loader
 from tf2onnx.tfonnx import process_tf_graph
 
+from hier_zoo._runtime.variables import view_of
 from hier_zoo.errors import InputError
+from hier_zoo.serving.editable_graph import LARGE_CONSTANT, EditableGraph
 from hier_zoo.serving.runtimes import INPUT, open_onnx
 
 OPSET = 18
-LARGE_MATRIX = 16_000
 Function = Callable[[Any], dict[str, Any]]
 
 
-def convert(function: Function, model: keras.Model, batch_size: int | None = None) -> onnx.ModelProto:
+def convert(function: Function, model: keras.Model, batch_size: int | None = None) -> EditableGraph:
     """Converts a `function` of uint8 images, whose weights are the `model`'s. Any batch size by default."""
-    graph = _convert_without_weights(function, model, batch_size)
-    weights = {f"weight{number}:0": weight for number, weight in enumerate(model.weights)}
+    graph = EditableGraph(_convert_without_weights(function, model, batch_size))
+    weights = {f"weight{number}:0": view_of(weight) for number, weight in enumerate(model.weights)}
     # Simplifying copies the graph several times, so the large matrices join it afterwards.
-    is_large = {name: w.ndim <= 3 and math.prod(w.shape) >= LARGE_MATRIX for name, w in weights.items()}
-    _fill_in(graph.graph, {name: weight for name, weight in weights.items() if not is_large[name]})
+    large = {name for name, values in weights.items() if values.ndim <= 3 and values.size >= LARGE_CONSTANT}
+    _fill_in(graph, {name: values for name, values in weights.items() if name not in large})
     graph = _simplify(graph)
-    _fill_in(graph.graph, {name: weight for name, weight in weights.items() if is_large[name]})
+    _fill_in(graph, {name: values for name, values in weights.items() if name in large})
     return graph
 
 
-def _fill_in(graph: onnx.GraphProto, weights: dict[str, keras.Variable]) -> None:
+def _fill_in(graph: EditableGraph, weights: dict[str, np.ndarray]) -> None:
     """Turns those inputs into constants. One that is only reshaped is stored in its new shape."""
-    constants = {tensor.name: tensor for tensor in graph.initializer}
-    for entry in [entry for entry in graph.input if entry.name in weights]:
-        name, values = entry.name, np.asarray(weights[entry.name].numpy())
-        graph.input.remove(entry)
-        users = [node for node in graph.node if name in node.input]
-        if len(users) == 1 and users[0].op_type == "Reshape" and users[0].input[1] in constants:
-            [reshape] = users
-            name = reshape.output[0]
-            values = values.reshape(numpy_helper.to_array(constants[reshape.input[1]]))
-            graph.node.remove(reshape)
-        if users:
-            graph.initializer.append(numpy_helper.from_array(values, name))
+    inputs, nodes = graph.model.graph.input, graph.nodes
+    for entry in [entry for entry in inputs if entry.name in weights]:
+        inputs.remove(entry)
+    graph.constants |= weights
+    uses = Counter(name for node in nodes for name in node.input)
+    kept = []
+    for node in nodes:
+        reshapes_weight = node.op_type == "Reshape" and node.input[0] in weights
+        if reshapes_weight and uses[node.input[0]] == 1 and node.input[1] in graph.constants:
+            graph.constants[node.output[0]] = weights[node.input[0]].reshape(graph.constants[node.input[1]])
+        else:
+            kept.append(node)
+    graph.replace_nodes(kept)
 
 
 def _convert_without_weights(
@@ -95,20 +96,18 @@ def _inlining_functions() -> Iterator[None]:
         tf.config.run_functions_eagerly(before)
 
 
-def _simplify(graph: onnx.ModelProto) -> onnx.ModelProto:
+def _simplify(graph: EditableGraph) -> EditableGraph:
     """Folds constants and drops needless transposes. The basic level keeps to ONNX's standard operators."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "simplified.onnx")
         basic = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        open_onnx(
-            graph.SerializeToString(), graph_optimization_level=basic, optimized_model_filepath=str(path)
-        )
+        open_onnx(graph.serialize(), graph_optimization_level=basic, optimized_model_filepath=str(path))
         simplified = onnx.load(path)
     if foreign := {node.op_type for node in simplified.graph.node if node.domain}:
         raise InputError(f"ONNX has no standard operator for {', '.join(sorted(foreign))}.")
     del simplified.opset_import[:]
     simplified.opset_import.add(version=OPSET)
-    return simplified
+    return EditableGraph(simplified)
 
 
 def _convert_square(graph: Any, node: Any, *_: Any) -> None:

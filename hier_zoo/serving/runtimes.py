@@ -10,7 +10,7 @@ import numpy as np
 from hier_zoo.errors import InputError, install_command
 
 # Takes uint8 images, and returns the outputs by name.
-Runner = Callable[[np.ndarray], dict[str, np.ndarray]]
+Runner = Callable[..., dict[str, np.ndarray]]
 INPUT = "images"
 ONLY_ERRORS = 3
 
@@ -27,7 +27,11 @@ def open_onnx(model: Path | bytes, threads: int = 0, **settings: Any) -> Runner:
         setattr(options, name, value)
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return lambda images: dict(zip(names, session.run(names, {INPUT: images}), strict=True))
+
+    def run(images: np.ndarray, **other_inputs: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(names, session.run(names, {INPUT: images, **other_inputs}), strict=True))
+
+    return run
 
 
 def open_litert(model: Path, threads: int) -> Runner:

@@ -43,8 +43,8 @@ def _write_onnx(answerer: Answerer, record: str, is_int8: bool, path: Path) -> N
     if is_int8:
         int8.round_products(graph, answerer.scorer.input_shape[1:], int8.PORTABLE_CODE)
         int8.shrink_kernels(graph)
-    graph.metadata_props.add(key=description.KEY, value=record)
-    path.write_bytes(graph.SerializeToString())
+    graph.model.metadata_props.add(key=description.KEY, value=record)
+    path.write_bytes(graph.serialize())
 
 
 def _check(answerer: Answerer, path: Path, tolerance: float) -> None:

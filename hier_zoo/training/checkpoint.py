@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from hier_zoo import runs
-from hier_zoo.training.step import Step, assign, values_of
+from hier_zoo._runtime.variables import assign, values_of
+from hier_zoo.training.step import Step
 
 History = list[dict[str, float]]
 

@@ -11,9 +11,10 @@ import numpy as np
 from hier_zoo._runtime import batches, devices
 from hier_zoo._runtime.compilation_cache import retry_past_bad_entry
 from hier_zoo._runtime.process import borrowing_generators
+from hier_zoo._runtime.variables import assign, values_of
 from hier_zoo.data.pixels import Images
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.training.step import Plan, Step, assign, values_of
+from hier_zoo.training.step import Plan, Step
 
 
 @dataclass(frozen=True)

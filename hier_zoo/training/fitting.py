@@ -12,6 +12,7 @@ import pandas as pd
 
 from hier_zoo import runs
 from hier_zoo._runtime import devices
+from hier_zoo._runtime.variables import Snapshot, assign
 from hier_zoo.backbones import FROZEN_FEATURES
 from hier_zoo.calibration import fit_calibration
 from hier_zoo.data import Dataset, pixels
@@ -21,7 +22,7 @@ from hier_zoo.inference.evaluation import metrics_of
 from hier_zoo.layers import Pixels
 from hier_zoo.metrics import score
 from hier_zoo.models import origin
-from hier_zoo.models.frozen import can_use_int8
+from hier_zoo.models.frozen import can_use_int8, make_extractor
 from hier_zoo.models.model import CompiledChoices, HierarchicalModel
 from hier_zoo.recipes import Recipe, level_weights
 from hier_zoo.runs import HeldOut, Run
@@ -32,7 +33,7 @@ from hier_zoo.training.feeding import Feeder
 from hier_zoo.training.loop import Loop
 from hier_zoo.training.pretrained import features
 from hier_zoo.training.pretrained.finishing import Finisher, choose_folds
-from hier_zoo.training.step import Plan, Step, assign, values_of
+from hier_zoo.training.step import Plan, Step
 
 
 @dataclass(frozen=True)
@@ -59,16 +60,17 @@ class Fitting:
 
     def complete_run(self) -> None:
         model = self.run.model
-        starting_state = values_of(model.variables)
+        can_cache = self.pipeline is None and features.can_cache_features(model, self.recipe)
+        starting_state = Snapshot(_list_changing_variables(model, can_cache))
         try:
             self._set_start(model)
-            inputs, start = self._gather_inputs(model)
+            inputs, start = self._gather_inputs(model, can_cache)
             if not memory.fits_in_memory(lambda: self._train(inputs, start)):
                 raise InputError(self._explain_shortage(inputs["train"], start, starting_state))
         except BaseException:
             # With its starting weights back, the same call finds this model's checkpoint again.
             if self.run.folder:
-                assign(model.variables, starting_state)
+                starting_state.restore()
             raise
         self._score(self.run.model)
 
@@ -81,11 +83,12 @@ class Fitting:
             for layer in adaptable:
                 layer.adapt(mean, std)
 
-    def _gather_inputs(self, model: HierarchicalModel) -> tuple[dict[str, Split], str | None]:
+    def _gather_inputs(
+        self, model: HierarchicalModel, can_cache: bool
+    ) -> tuple[dict[str, Split], str | None]:
         """Returns what the step is fed, by split, and the layer where that enters if it is not images."""
         named = {"train": self.data.train, "validation": self.data.validation, "test": self.data.test}
         splits = {part: split for part, split in named.items() if split is not None}
-        can_cache = self.pipeline is None and features.can_cache_features(model, self.recipe)
         model.int8_features = can_cache and self.recipe.int8_features and can_use_int8(model)
         if not can_cache:
             return splits, None
@@ -142,11 +145,11 @@ class Fitting:
         if self.run.folder:
             self.run.write_progress(self.run.folder)
 
-    def _explain_shortage(self, train: Split, start: str | None, state: list[np.ndarray]) -> str:
+    def _explain_shortage(self, train: Split, start: str | None, state: Snapshot) -> str:
         model, folder = self.run.model, self.run.folder
 
         def try_step(batch_size: int) -> None:
-            assign(model.variables, state)  # A failed step may have given the weights' memory away.
+            state.restore()  # A failed step may have given the weights' memory away.
             plan = self._make_plan(replace(self.recipe, batch_size=batch_size), train, start)
             plan = replace(plan, steps_per_epoch=1, steps_per_execution=1)
             feeder = Feeder(train, model.taxonomy, 0, self.pipeline)
@@ -155,7 +158,7 @@ class Fitting:
 
         saved = folder is not None and (folder / runs.CHECKPOINT).exists()
         message = memory.explain_shortage(self.recipe.batch_size, self.devices, try_step, saved)
-        assign(model.variables, state)
+        state.restore()
         return message
 
     def _score(self, model: HierarchicalModel) -> None:
@@ -176,6 +179,15 @@ class Fitting:
         }
 
 
+def _list_changing_variables(model: HierarchicalModel, features_are_cached: bool) -> list[keras.Variable]:
+    """Leaves out a backbone that no step will touch. The scaling of its pixels may still be adapted."""
+    if not features_are_cached:
+        return model.variables
+    fixed_layers = [layer for layer in make_extractor(model).layers if not isinstance(layer, Pixels)]
+    fixed = {id(variable) for layer in fixed_layers for variable in layer.variables}
+    return [variable for variable in model.variables if id(variable) not in fixed]
+
+
 def _locate(split: Split, run: Run) -> np.ndarray | None:
     """Returns the paths of the files from the run's folder, so that the folders above both stay private."""
     if split.files is None:
@@ -193,13 +205,12 @@ def _score_fold(
     trainer: Trainer, recipe: Recipe, feeder: Feeder, rows: np.ndarray, start: list[np.ndarray]
 ) -> dict[str, np.ndarray]:
     """Trains without `rows`, from any `start`, and returns their scores. The trainer is then as before."""
-    variables = [*trainer.step.model_state, *trainer.step.optimizer_state]
-    before = values_of(variables)
+    before = Snapshot([*trainer.step.model_state, *trainer.step.optimizer_state])
     if start:
         assign(trainer.step.model_state, start)
     Loop(trainer, recipe, replace(feeder, left_out=rows)).run()
     scores = trainer.compute_scores(feeder.split.images[rows])
-    assign(variables, before)
+    before.restore()
     return scores
 
 

@@ -15,9 +15,9 @@ import keras
 import numpy as np
 
 from hier_zoo._runtime import hardware
+from hier_zoo._runtime.variables import Snapshot
 from hier_zoo.models import origin, registry
 from hier_zoo.models.model import HierarchicalModel
-from hier_zoo.training.step import assign, values_of
 
 PROBE_IMAGES = 4
 PROBE_SCORES = 16
@@ -63,7 +63,7 @@ def _probe(model: HierarchicalModel) -> list[float]:
     generator = np.random.default_rng(0)
     images = generator.integers(0, 256, (PROBE_IMAGES, *model.input_shape[1:])).astype("float32")
     leaves = generator.integers(0, model.taxonomy.num_leaves, PROBE_IMAGES)
-    before = values_of(model.variables)
+    before = Snapshot(model.variables)
     try:
         for weight in model.trainable_weights:
             fan_in = math.prod(weight.shape[:-1])
@@ -76,7 +76,7 @@ def _probe(model: HierarchicalModel) -> list[float]:
         scores = model(inputs, training=True)
         loss = model.compute_loss(inputs, leaves, scores, level_loss=model.default_loss())
     finally:
-        assign(model.variables, before)
+        before.restore()
     finest = keras.ops.convert_to_numpy(scores[model.taxonomy.level_names[-1]])
     largest = float(np.abs(finest).max()) or 1.0  # Capsule lengths can be far below the tolerance.
     return [float(loss), largest, *(finest.ravel()[:PROBE_SCORES] / largest).tolist()]

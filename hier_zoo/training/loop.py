@@ -13,6 +13,7 @@ import numpy as np
 
 from hier_zoo._runtime import batches
 from hier_zoo._runtime.compilation_cache import retry_past_bad_entry
+from hier_zoo._runtime.variables import assign, values_of
 from hier_zoo.callbacks import BTStrategy, DynamicLevelWeights
 from hier_zoo.data.dataset import Split
 from hier_zoo.errors import InputError
@@ -22,7 +23,7 @@ from hier_zoo.training.checkpoint import Checkpoint, History
 from hier_zoo.training.compilation import Trainer
 from hier_zoo.training.feeding import Feeder
 from hier_zoo.training.progress import Progress
-from hier_zoo.training.step import Step, assign, values_of
+from hier_zoo.training.step import Step
 from hier_zoo.training.user_callbacks import relaying
 
 # A checkpoint is skipped while writing one would take more than this share of the time.

@@ -1,6 +1,5 @@
 """The compiled step of `train`: augmentation, and then the model's own loss and metrics."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -194,12 +193,3 @@ def _explain_lack_of_xla() -> str:
     if empty.jit_compile:
         return "This model has a layer that XLA cannot compile."
     return "Keras does not use XLA after tf.config.experimental.enable_op_determinism(), nor on Apple's GPUs."
-
-
-def values_of(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
-    return [np.array(variable.numpy()) for variable in variables]
-
-
-def assign(variables: Sequence[keras.Variable], values: Sequence[Any]) -> None:
-    for variable, value in zip(variables, values, strict=True):
-        variable.assign(value)
