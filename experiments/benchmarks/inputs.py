@@ -1,4 +1,4 @@
-"""Reading taxonomies and photos, decoding and scoring, at a usual size and at ten times that."""
+"""Reading, decoding, scoring and reporting, at a usual size and at ten times that."""
 
 import json
 import os
@@ -88,12 +88,34 @@ def answers(_, rows, leaves):
         yield f"{label}, {leaves:,} leaves", median_seconds(call, 3)
 
 
+def reviews(folder, rows, leaves):
+    """The model is tiny, so that the time is that of the work around it."""
+    from hier_zoo.reporting.report import write_report
+
+    taxonomy, generator = Taxonomy.from_paths(tree_paths(leaves), LEVELS), np.random.default_rng(0)
+    count = 512 + rows
+    images = generator.integers(0, 256, (count, 16, 16, 3), np.uint8)
+    truth = generator.integers(0, leaves, count)
+    train, validation, test = ((images[part], truth[part]) for part in np.split(np.arange(count), [256, 512]))
+    data = hier_zoo.Dataset.from_arrays(*train, taxonomy, validation=validation, test=test)
+    options = {"backbone": "base_b", "width": 0.06, "branch_units": 16, "epochs": 1, "verbose": False}
+    run = hier_zoo.train("b_cnn", data, **options)
+    calls = {
+        "`evaluate`": partial(hier_zoo.evaluate, run, data),
+        "Report": partial(write_report, run, test[0], path=folder / "report.html"),
+    }
+    for label, call in calls.items():
+        yield f"{label}, {leaves:,} leaves", median_seconds(call, 3)
+
+
 JOBS = [
     (taxonomy_files, 5000, "leaves"),
     (partial(photos, size=(32, 32)), 10_000, "photos"),
     (partial(photos, size=(1600, 1200)), 100, "photos"),
     (partial(answers, leaves=100), 10_000, "images"),
     (partial(answers, leaves=5000), 1000, "images"),
+    (partial(reviews, leaves=100), 5000, "images"),
+    (partial(reviews, leaves=5000), 2000, "images"),
 ]
 
 
