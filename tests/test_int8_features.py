@@ -63,6 +63,7 @@ def test_training_and_prediction_use_the_same_features(tmp_path, monkeypatch):
     leaf_level = RAGGED.level_names[-1]
     in_training, in_float = run.held_out.scores[leaf_level], model.predict_on_batch(images[:6])[leaf_level]
     np.testing.assert_allclose(raw_scores(model, images[:6])[leaf_level], in_training, atol=0.01)
+    np.testing.assert_allclose(raw_scores(model, images[3:4])[leaf_level], in_training[3:4], atol=0.01)
     assert 0.001 < np.linalg.norm(in_float - in_training) / np.linalg.norm(in_float) < 0.2
 
     gain = next(weight for weight in model.weights if weight.path.endswith("final_norm/gamma"))

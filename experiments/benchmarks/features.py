@@ -34,11 +34,11 @@ def race(backbone):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         np.save(folder / "images.npy", gather_photos(count, (side, side, 3)))
-        isolated("features.write_graphs", backbone, folder)
+        batch = isolated("features.write_graphs", backbone, folder)
         sides = {"hier_zoo": lambda: isolated("features.time_ours", backbone, folder)}
-        sides["ONNX Runtime float32"] = lambda: isolated("features.time_onnx_runtime", "float", folder)
-        sides["ONNX Runtime int8"] = lambda: isolated("features.time_onnx_runtime", "int8", folder)
-        sides["OpenVINO, its defaults"] = lambda: isolated("features.time_openvino", folder)
+        sides["ONNX Runtime float32"] = lambda: isolated("features.time_onnx_runtime", "float", batch, folder)
+        sides["ONNX Runtime int8"] = lambda: isolated("features.time_onnx_runtime", "int8", batch, folder)
+        sides["OpenVINO, its defaults"] = lambda: isolated("features.time_openvino", batch, folder)
         files = (str(folder / "images.npy"), str(folder / "features.npy"))
         for dtype in call_rival("torch_photos.list_dtypes"):
             sides[f"PyTorch {dtype}"] = lambda dtype=dtype: call_rival(
@@ -92,14 +92,16 @@ def build(backbone):
 
 
 def write_graphs(backbone, folder):
-    """The two runtimes get our float32 graph, in which they fuse what they can."""
+    """The two runtimes get our float32 graph, in which they fuse what they can. Returns its batch size."""
     from onnxruntime.quantization import quantize_dynamic
 
     from hier_zoo.models.frozen import make_extractor
     from hier_zoo.serving.int8_backbone import convert_extractor
 
-    (folder / "float.onnx").write_bytes(convert_extractor(make_extractor(build(backbone))).serialize())
+    graph = convert_extractor(make_extractor(build(backbone)))
+    (folder / "float.onnx").write_bytes(graph.serialize())
     quantize_dynamic(folder / "float.onnx", folder / "int8.onnx", ["MatMul"], per_channel=True)
+    return graph.batch_size
 
 
 def time_extraction(extract, folder):
@@ -123,22 +125,23 @@ def time_ours(backbone, folder):
     return time_extraction(lambda images: np.concatenate(list(frozen.compute_batches(images))), folder)
 
 
-def time_onnx_runtime(graph, folder):
-    """An image to a core, which is faster than its own threads on a batch."""
-    run = open_onnx(folder / f"{graph}.onnx", threads=1)
+def time_batches(run, batch_size, folder):
+    """A batch to a core, as ours does, which is faster than a runtime's own threads."""
     with ThreadPoolExecutor(count_cores()) as pool:
-        return time_extraction(
-            lambda images: [out["features"] for out in pool.map(run, images[:, None])], folder
-        )
+
+        def extract(images):
+            return np.concatenate(list(pool.map(run, np.split(images, len(images) // batch_size))))
+
+        return time_extraction(extract, folder)
 
 
-def time_openvino(folder):
+def time_onnx_runtime(graph, batch_size, folder):
+    run = open_onnx(folder / f"{graph}.onnx", threads=1)
+    return time_batches(lambda images: run(images)["features"], batch_size, folder)
+
+
+def time_openvino(batch_size, folder):
     from hier_zoo.serving.int8_backbone import import_openvino
 
     compiled = import_openvino().compile_model(folder / "float.onnx", "CPU", {"NUM_STREAMS": count_cores()})
-    with ThreadPoolExecutor(count_cores()) as pool:
-
-        def run(image):
-            return compiled.create_infer_request().infer(image[None])[0]
-
-        return time_extraction(lambda images: list(pool.map(run, images)), folder)
+    return time_batches(lambda images: compiled.create_infer_request().infer(images)[0], batch_size, folder)

@@ -62,7 +62,7 @@ class FrozenBackbone:
         if not self.is_int8:
             yield from batches.batches(self.extractor, images)
             return
-        size = max(batches.batch_size(), 8 * self._int8.cores)
+        size = max(batches.batch_size(), 8 * self._int8.cores * self._int8.batch_size)
         for start in range(0, len(images), size):
             yield self._int8(pixels.as_uint8(images[start : start + size]))
 

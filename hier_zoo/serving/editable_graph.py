@@ -25,6 +25,11 @@ class EditableGraph:
     def nodes(self) -> list[onnx.NodeProto]:
         return list(self.model.graph.node)
 
+    @property
+    def batch_size(self) -> int | None:
+        """The number of images that the graph takes, or None for any."""
+        return self.model.graph.input[0].type.tensor_type.shape.dim[0].dim_value or None
+
     def replace_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
         """Makes these the graph's nodes, and drops the constants that they do not read."""
         computed = {name for node in nodes for name in node.output}
@@ -39,8 +44,10 @@ class EditableGraph:
         model = self._assemble(as_inputs=large)
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
         run = open_onnx(model.SerializeToString())
-        found = [run(image[None], **large) for image in images]
-        return {name: np.concatenate([tensors[name] for tensors in found]) for name in names}
+        # A graph that insists on a larger batch gets copies of the image, and the first one counts.
+        copies = self.batch_size or 1
+        found = [run(np.stack([image] * copies), **large) for image in images]
+        return {name: np.concatenate([np.split(each[name], copies)[0] for each in found]) for name in names}
 
     def serialize(self) -> bytes:
         return self._assemble(as_inputs={}).SerializeToString()

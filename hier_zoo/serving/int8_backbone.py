@@ -17,6 +17,8 @@ from hier_zoo.files import cache_folder, replacing
 from hier_zoo.serving.float32 import copy_in_float32
 
 MOST_CACHED_GRAPHS = 4
+# A small backbone is a tenth faster on a few images at once. A large one would keep a lone photo waiting.
+SMALL_BACKBONE_WEIGHTS, SMALL_BACKBONE_BATCH = 50_000_000, 4
 
 
 def is_available() -> bool:
@@ -29,7 +31,7 @@ def has_vnni() -> bool:
 
 
 class Int8Backbone:
-    """Runs `extractor`, an image to a core. Its converted graph is cached under `identity`."""
+    """Runs `extractor`, a small batch to a core. Its converted graph is cached under `identity`."""
 
     def __init__(self, extractor: keras.Model, identity: bytes) -> None:
         openvino = import_openvino()
@@ -50,20 +52,23 @@ class Int8Backbone:
         }
         self.requests = openvino.AsyncInferQueue(core.compile_model(graph, "CPU", settings), self.cores)
         self.requests.set_callback(_copy_result)
+        self.batch_size = graph.input().shape[0]
         self.shape = tuple(extractor.output.shape[1:])
         self.lock = threading.Lock()  # A server's threads may predict at once.
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         features = np.empty((len(images), *self.shape), np.float32)
         with self.lock:
-            for image, destination in zip(images, features, strict=True):
-                self.requests.start_async(image[None], destination)
+            for start in range(0, len(images), self.batch_size):
+                rows = slice(start, start + self.batch_size)
+                filled = np.resize(images[rows], (self.batch_size, *images.shape[1:]))
+                self.requests.start_async(filled, features[rows])
             self.requests.wait_all()
         return features
 
 
 def _copy_result(request: Any, destination: np.ndarray) -> None:
-    destination[...] = request.get_output_tensor().data[0]
+    destination[...] = request.get_output_tensor().data[: len(destination)]
 
 
 def import_openvino() -> Any:
@@ -79,7 +84,7 @@ def import_openvino() -> Any:
 
 
 def convert_extractor(extractor: keras.Model) -> Any:
-    """Returns a float32 `EditableGraph` from one uint8 image to its features."""
+    """Returns a float32 `EditableGraph` from a batch of uint8 images, of one size, to their features."""
     from hier_zoo.serving import onnx_graph
 
     copy = copy_in_float32(extractor)
@@ -87,7 +92,8 @@ def convert_extractor(extractor: keras.Model) -> Any:
     def extract(images: Any) -> dict[str, Any]:
         return {"features": copy(keras.ops.cast(images, "float32"), training=False)}
 
-    return onnx_graph.convert(extract, copy, batch_size=1)
+    is_small = extractor.count_params() < SMALL_BACKBONE_WEIGHTS
+    return onnx_graph.convert(extract, copy, SMALL_BACKBONE_BATCH if is_small else 1)
 
 
 def _convert_to_int8(extractor: keras.Model) -> bytes:
