@@ -47,6 +47,25 @@ def test_large_tokens_and_channels_do_not_ruin_a_product():
     assert errors.min() > 0.001 and errors.max() < 0.05
 
 
+def test_rewriting_keeps_a_constant_that_only_a_branch_reads():
+    def describe(name):
+        return helper.make_tensor_value_info(name, onnx.TensorProto.UINT8, (1,))
+
+    branch = helper.make_graph(
+        [helper.make_node("Add", ["images", "step"], ["sum"])], "add", [], [describe("sum")]
+    )
+    choice = helper.make_node("If", ["always"], ["result"], then_branch=branch, else_branch=branch)
+    constants = {"always": np.array(True), "step": np.array([3], np.uint8), "unused": np.zeros(2)}
+    tensors = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    graph = helper.make_graph([choice], "branches", [describe("images")], [describe("result")], tensors)
+    editable = EditableGraph(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+    )
+    editable.replace_nodes(editable.nodes)
+    assert set(editable.constants) == {"always", "step"}
+    assert open_onnx(editable.serialize())(np.array([4], np.uint8))["result"] == 7
+
+
 def test_training_and_prediction_use_the_same_features(tmp_path, monkeypatch):
     monkeypatch.setenv("HIER_ZOO_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(frozen, "FEWEST_INT8_WEIGHTS", 0)

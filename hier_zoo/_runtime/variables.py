@@ -8,12 +8,13 @@ import numpy as np
 
 
 def view_of(variable: keras.Variable) -> np.ndarray:
-    """Returns the present value for reading. On a CPU, nothing is copied."""
-    return np.asarray(keras.ops.convert_to_tensor(variable.value))
+    """Returns the present value for reading. On TensorFlow's CPU, nothing is copied."""
+    flat = keras.ops.reshape(variable.value, (-1,))  # NumPy cannot read every scalar tensor.
+    return np.asarray(flat).reshape(variable.shape)
 
 
 def values_of(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
-    return [view_of(variable).copy() for variable in variables]
+    return [np.array(variable.numpy()) for variable in variables]
 
 
 def assign(variables: Sequence[keras.Variable], values: Sequence[Any]) -> None:

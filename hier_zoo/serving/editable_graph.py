@@ -1,7 +1,8 @@
 """An ONNX model that is cheap to rewrite, however large its weights."""
 
 import copy
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,16 @@ from onnx import helper, numpy_helper
 from hier_zoo.serving.runtimes import open_onnx
 
 LARGE_CONSTANT = 16_000
+
+
+def count_uses(nodes: Iterable[onnx.NodeProto]) -> Counter[str]:
+    """Counts how often each tensor is read, also within the bodies of branches and loops."""
+    uses: Counter[str] = Counter()
+    for node in nodes:
+        uses.update(node.input)
+        for attribute in node.attribute:
+            uses.update(count_uses(attribute.g.node))
+    return uses
 
 
 class EditableGraph:
@@ -33,7 +44,7 @@ class EditableGraph:
     def replace_nodes(self, nodes: Sequence[onnx.NodeProto]) -> None:
         """Makes these the graph's nodes, and drops the constants that they do not read."""
         computed = {name for node in nodes for name in node.output}
-        needed = {name for node in nodes for name in node.input} - computed
+        needed = count_uses(nodes).keys() - computed
         self.constants = {name: values for name, values in self.constants.items() if name in needed}
         graph = self.model.graph
         graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output))

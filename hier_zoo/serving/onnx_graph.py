@@ -1,7 +1,6 @@
 """From a function of Keras layers to an ONNX graph. Only the TensorFlow backend imports this."""
 
 import tempfile
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,7 +16,7 @@ from tf2onnx.tfonnx import process_tf_graph
 
 from hier_zoo._runtime.variables import view_of
 from hier_zoo.errors import InputError
-from hier_zoo.serving.editable_graph import LARGE_CONSTANT, EditableGraph
+from hier_zoo.serving.editable_graph import LARGE_CONSTANT, EditableGraph, count_uses
 from hier_zoo.serving.runtimes import INPUT, open_onnx
 
 OPSET = 18
@@ -42,7 +41,7 @@ def _fill_in(graph: EditableGraph, weights: dict[str, np.ndarray]) -> None:
     for entry in [entry for entry in inputs if entry.name in weights]:
         inputs.remove(entry)
     graph.constants |= weights
-    uses = Counter(name for node in nodes for name in node.input)
+    uses = count_uses(nodes)
     kept = []
     for node in nodes:
         reshapes_weight = node.op_type == "Reshape" and node.input[0] in weights
