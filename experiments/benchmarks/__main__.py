@@ -7,7 +7,8 @@ from functools import partial
 from itertools import product
 
 from experiments.benchmarks import features, files, inputs, races, scoring
-from experiments.benchmarks.timing import isolated, python_seconds
+from experiments.benchmarks.timing import python_seconds
+from experiments.benchmarks.worker import isolated
 
 STEPS = ("ba_cnn", "ht_capsnet", "head", "efficientnet_b7")
 
@@ -49,7 +50,9 @@ def main():
     cases |= {"start": start, "precision": precision, "score": scoring.main, "inputs": inputs.main}
     cases |= {"models": lambda: models(machine["models"])}
     cases |= {f"models/{name}": lambda name=name: models([name]) for name in machine["models"]}
-    chosen = sys.argv[1:] or [*STEPS[: 3 + machine["gpu"]], *features.BACKBONES, "start", "score"]
+    # The features' rivals are runtimes for a CPU, and get their graph from TensorFlow.
+    backbones = features.BACKBONES if machine["backend"] == "tensorflow" and not machine["gpu"] else []
+    chosen = sys.argv[1:] or [*STEPS[: 3 + machine["gpu"]], *backbones, "start", "score"]
     if unknown := set(chosen) - set(cases):
         sys.exit(f"Unknown cases {sorted(unknown)}. Choose from: {' '.join(cases)}")
     for name in chosen:

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import hier_zoo
-from experiments.benchmarks.timing import call_rival, isolated, python_seconds
+from experiments.benchmarks.timing import python_seconds
+from experiments.benchmarks.worker import isolated
 from hier_zoo.data.images import count_cores, find_images, read_image
 from hier_zoo.data.pixels import make_test_images
 from hier_zoo.serving.runtimes import open_onnx
@@ -40,9 +41,9 @@ def race(backbone):
         sides["ONNX Runtime int8"] = lambda: isolated("features.time_onnx_runtime", "int8", batch, folder)
         sides["OpenVINO, its defaults"] = lambda: isolated("features.time_openvino", batch, folder)
         files = (str(folder / "images.npy"), str(folder / "features.npy"))
-        for dtype in call_rival("torch_photos.list_dtypes"):
-            sides[f"PyTorch {dtype}"] = lambda dtype=dtype: call_rival(
-                "torch_photos.time_features", parts, *files, dtype
+        for dtype in isolated("rivals.torch_photos.list_dtypes"):
+            sides[f"PyTorch {dtype}"] = lambda dtype=dtype: isolated(
+                "rivals.torch_photos.time_features", parts, *files, dtype
             )
         rates, features = {}, {}
         for name, time_side in sides.items():
@@ -64,7 +65,7 @@ def race_whole_command():
             metrics = json.loads(Path(run, "metrics.json").read_bytes())["metrics"]
         print(f"{label}  {ours:.0f} s, exact match {metrics['exact_match']:.4f}", flush=True)
     began = time.perf_counter()
-    accuracy = call_rival("torch_photos.fit_probe", photos)
+    accuracy = isolated("rivals.torch_photos.fit_probe", photos)
     print(f"PyTorch script  {time.perf_counter() - began:.0f} s, accuracy {accuracy:.4f}", flush=True)
 
 

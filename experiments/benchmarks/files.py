@@ -8,7 +8,8 @@ from pathlib import Path
 
 import hier_zoo
 from experiments.benchmarks.inputs import write_photos
-from experiments.benchmarks.timing import isolated, median_seconds, python_seconds
+from experiments.benchmarks.timing import median_seconds, python_seconds
+from experiments.benchmarks.worker import isolated
 from hier_zoo.runs import as_predictor
 
 FORMS = ("saved_model", "model.onnx", "int8.onnx", "model.tflite", "int8.tflite")

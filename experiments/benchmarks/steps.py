@@ -13,10 +13,12 @@ import numpy as np
 import hier_zoo
 from experiments.benchmarks import plain
 from experiments.benchmarks.timing import EPOCHS
+from experiments.benchmarks.worker import wait_for_turn
 from hier_zoo._runtime import hardware
 from hier_zoo._runtime.tf_data import with_pipelines
 from hier_zoo.layers import convolution
 from hier_zoo.studies.measures import count_flops
+from hier_zoo.training import fitting
 
 CHECKED_IMAGES = 16
 CUB_BATCH = 32 if hardware.has_gpu() else 8  # On a CPU, the plain side takes a GiB for each image.
@@ -34,7 +36,7 @@ class Case:
     def steps(self):
         """In an epoch."""
         if hardware.has_gpu():
-            return 192
+            return 64 if self.backbone == "efficientnet_b7" else 192
         return 12 if self.backbone == "base_b" else 6
 
     def build(self, dtype):
@@ -79,12 +81,22 @@ def start_seconds(name, seed):
     return time.perf_counter() - began - 2 * run.history["seconds"].iloc[-1]
 
 
+class WaitingLoop(fitting.Loop):
+    """Waits after its first epoch. A callback could too, but would slow every dispatch."""
+
+    def _train_epoch(self, epoch, watchers):
+        if epoch == 1:
+            wait_for_turn()
+        return super()._train_epoch(epoch, watchers)
+
+
 def time_ours(name, dtype):
     """What `hier_zoo.train` runs under the paper's recipe, data and augmentation included."""
     case = CASES[name]
     model = case.build(dtype)
     data = hier_zoo.Dataset.from_arrays(*case.examples(model.taxonomy), model.taxonomy)
-    run = hier_zoo.train(model, data, "paper", epochs=EPOCHS, batch_size=case.batch, verbose=False)
+    with mock.patch.object(fitting, "Loop", WaitingLoop):
+        run = hier_zoo.train(model, data, "paper", epochs=EPOCHS, batch_size=case.batch, verbose=False)
     return summary(case, run.history["seconds"].tolist()) | {"floor_ms": floor_ms(model, case.batch)}
 
 
@@ -144,12 +156,18 @@ def time_plain(name, jit_compile):
         jit_compile=jit_compile,
     )
     del model
-    marks = [time.perf_counter()]
-    timer = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: marks.append(time.perf_counter()))
+    starts, ends = [], []
+
+    def begin_epoch(epoch, _logs):
+        if epoch == 1:
+            wait_for_turn()
+        starts.append(time.perf_counter())
+
+    timer = keras.callbacks.LambdaCallback(begin_epoch, lambda *_: ends.append(time.perf_counter()))
     feed = {"x": inputs, "y": tuple(targets), "batch_size": case.batch}
     # Keras' own pipeline for arrays stalls at random, which would flatter us.
     copy.fit(**with_pipelines(feed | {"shuffle": True}), epochs=EPOCHS, verbose=0, callbacks=[timer])
-    return summary(case, np.diff(marks).tolist())
+    return summary(case, np.subtract(ends, starts).tolist())
 
 
 def summary(case, epoch_seconds):

@@ -9,15 +9,17 @@ import torch
 from torch.nn import functional
 
 from experiments.benchmarks.rivals.torch_models import BaCnn, HtCapsNet
+from experiments.benchmarks.worker import wait_for_turn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 MODELS = {"ba_cnn": BaCnn, "ht_capsnet": HtCapsNet}
 
 
-def time_step(name, path, precision, epochs):
+def time_step(name, path, epochs, precision, compiles):
     """Trains for `epochs`, of which the first only warms up.
 
     `precision` is "float32", "bfloat16", or "bfloat16 backbone", which leaves the heads in float32.
+    If it `compiles`, the model's forward and backward passes are fused and replayed as CUDA graphs.
     """
     torch.set_flush_denormal(True)  # As TensorFlow does.
     torch.backends.cudnn.benchmark = True
@@ -27,6 +29,8 @@ def time_step(name, path, precision, epochs):
     labels = torch.tensor(arrays["labels"], device=DEVICE).long()
     require_same_work(model, images, arrays)
     model.backbone.rounds = precision != "float32"
+    if compiles:
+        model.compile(mode="reduce-overhead")
 
     if name == "ba_cnn":
         optimizer = torch.optim.SGD(model.parameters(), 0.003, momentum=0.9, nesterov=True, fused=True)
@@ -35,7 +39,9 @@ def time_step(name, path, precision, epochs):
         optimizer = torch.optim.Adam(model.parameters(), fused=True)
         compute_loss = compute_mixed_margin_loss
     step_seconds = []
-    for _ in range(epochs):
+    for epoch in range(epochs):
+        if epoch == 1:
+            wait_for_turn()
         began = time.perf_counter()
         batches = torch.randperm(len(images), device=DEVICE).split(int(arrays["batch"]))
         for rows in batches:
@@ -73,7 +79,9 @@ def compute_cross_entropy(model, images, labels):
 
 def compute_mixed_margin_loss(model, images, labels):
     """Computes the margin loss under MixUp, as HT-CapsNet's recipe does."""
-    shares = torch.distributions.Beta(0.2, 0.2).sample((len(images),)).to(DEVICE)
+    # Drawn on the device, since a copy to a GPU would wait for the steps before it.
+    concentration = torch.full((len(images),), 0.2, device=DEVICE)
+    shares = torch.distributions.Beta(concentration, concentration, validate_args=False).sample()
 
     def mix_up(values):
         return torch.lerp(values.roll(-1, 0), values, shares.view(-1, *[1] * (values.ndim - 1)))
