@@ -11,21 +11,21 @@ quickstart: $(INSTALLED)
 	$(BIN)/python experiments/quickstart.py
 
 # Two jobs at a time. JAX repeats the tests that are marked for both backends, and then leaves its core
-# to the longest file.
+# to the longest files, so that both cores finish at about the same time.
 test: $(INSTALLED)
-	$(MAKE) -j2 --output-sync=target --no-print-directory test-tensorflow test-jax test-contract
+	$(MAKE) -j2 --output-sync=target --no-print-directory test-tensorflow test-jax test-longest
 
 test-all: $(INSTALLED)
 	$(MAKE) --no-print-directory test SELECT="(slow or not slow)"
 
 SELECT := not slow
 PYTEST = $(BIN)/pytest -q $(if $(DTYPE),--default-dtype $(DTYPE))
-CONTRACT := tests/test_contract.py
-.PHONY: test-tensorflow test-jax test-contract
+LONGEST := tests/test_contract.py tests/test_training.py tests/test_parameter_counts.py
+.PHONY: test-tensorflow test-jax test-longest
 test-tensorflow: $(INSTALLED)
-	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" tests hier_zoo --doctest-modules --ignore $(CONTRACT)
-test-contract: $(INSTALLED)
-	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" $(CONTRACT) -p no:cacheprovider
+	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" tests hier_zoo --doctest-modules $(LONGEST:%=--ignore %)
+test-longest: $(INSTALLED)
+	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" $(LONGEST) -p no:cacheprovider
 test-jax: $(INSTALLED)
 	KERAS_BACKEND=jax $(PYTEST) -m "both_backends and $(SELECT)" -p no:cacheprovider
 
