@@ -110,6 +110,18 @@ def test_cached_features_give_the_whole_models_scores(tmp_path, monkeypatch):
     assert all(np.array_equal(a, b) for a, b in zip(before, backbone.get_weights(), strict=True))
 
 
+def test_ctrl_c_on_cached_features_gives_a_built_model_its_starting_weights_back(tmp_path):
+    def interrupt(epoch, logs):
+        assert not all(map(np.array_equal, before, model.get_weights()))
+        raise KeyboardInterrupt
+
+    model = hier_zoo.build("flat_cnn", RAGGED, input_shape=SHAPE, backbone=own_backbone(), frozen=True)
+    before, stop = model.get_weights(), keras.callbacks.LambdaCallback(on_epoch_end=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        hier_zoo.train(model, small_data(), out=tmp_path, callbacks=[stop], verbose=False)
+    assert all(map(np.array_equal, before, model.get_weights()))
+
+
 def test_a_registered_builder_trains_and_reloads(tmp_path, monkeypatch):
     monkeypatch.setattr(registry, "_ENTRIES", dict(registry._ENTRIES))
 
