@@ -5,8 +5,6 @@ import subprocess
 import sys
 import time
 
-import hier_zoo.cli  # noqa: F401  Both sides of a ratio get the same TensorFlow settings.
-
 EPOCHS = 4  # Of each timed training. The first compiles or warms up.
 
 
