@@ -16,18 +16,19 @@ test: $(INSTALLED)
 	$(MAKE) -j2 --output-sync=target --no-print-directory test-tensorflow test-jax test-longest
 
 test-all: $(INSTALLED)
-	$(MAKE) --no-print-directory test SELECT="(slow or not slow)"
+	$(MAKE) --no-print-directory test SELECT="slow or not slow" SELECT_ON_JAX=both_backends
 
 SELECT := not slow
+SELECT_ON_JAX := both_backends and not slow and not slow_on_jax
 PYTEST = $(BIN)/pytest -q $(if $(DTYPE),--default-dtype $(DTYPE))
-LONGEST := tests/test_contract.py tests/test_training.py tests/test_parameter_counts.py
+LONGEST := tests/test_compiled.py tests/test_contract.py tests/test_training.py tests/test_parameter_counts.py
 .PHONY: test-tensorflow test-jax test-longest
 test-tensorflow: $(INSTALLED)
 	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" tests hier_zoo --doctest-modules $(LONGEST:%=--ignore %)
 test-longest: $(INSTALLED)
 	KERAS_BACKEND=tensorflow $(PYTEST) -m "$(SELECT)" $(LONGEST) -p no:cacheprovider
 test-jax: $(INSTALLED)
-	KERAS_BACKEND=jax $(PYTEST) -m "both_backends and $(SELECT)" -p no:cacheprovider
+	KERAS_BACKEND=jax $(PYTEST) -m "$(SELECT_ON_JAX)" -p no:cacheprovider
 
 # Downloads the published weights. With the `hub` extra installed, it also tests timm's backbones.
 test-hub: $(INSTALLED)

@@ -97,6 +97,7 @@ def test_a_depthwise_backbone_trains_eagerly():
 
 
 @pytest.mark.both_backends
+@pytest.mark.slow_on_jax
 def test_cached_features_give_the_whole_models_scores(tmp_path, monkeypatch):
     monkeypatch.setenv("HIER_ZOO_CACHE", str(tmp_path))
     backbone, data = own_backbone(), small_data()

@@ -36,6 +36,7 @@ def test_dispatches_are_long_and_on_jax_divide_the_epoch(steps, on_jax, monkeypa
     assert devices.choose_steps_per_dispatch(steps, resident=True) == expected
 
 
+@pytest.mark.slow_on_jax
 def test_resident_images_and_long_dispatches_train_the_same_weights(monkeypatch, tmp_path):
     def train(out):
         settings = {"epochs": 2, "batch_size": 5, "optimizer": "sgd", "mixup": 0.2, "dtype": "float32"}

@@ -90,6 +90,7 @@ def test_fit_checks_arrays_before_training(model, images, labels, message):
         model.fit(IMAGES, LEAVES, validation_data=(images, labels))
 
 
+@pytest.mark.slow_on_jax
 def test_compile_honours_or_refuses_what_it_is_given(tmp_path):
     model = responsive_model("ml_capsnet", backbone="base_b")
     for refused in (
@@ -111,6 +112,7 @@ def test_compile_honours_or_refuses_what_it_is_given(tmp_path):
         assert float(each.compute_loss(IMAGES, LEAVES, scores)) == pytest.approx(expected, 1e-5)
 
 
+@pytest.mark.slow_on_jax
 def test_keras_itself_loads_a_model_in_a_fresh_process_and_trains_on(model, tmp_path):
     model.save(tmp_path / "model.keras")
     np.savez(tmp_path / "data.npz", images=IMAGES, leaves=LEAVES)

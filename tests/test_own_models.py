@@ -67,6 +67,7 @@ def test_an_edited_model_never_gets_the_old_results(define, tmp_path):
 
 @pytest.mark.both_backends
 @pytest.mark.parametrize("name", ["capsnet", pytest.param("resnet50", marks=pytest.mark.slow)])
+@pytest.mark.slow_on_jax
 def test_an_identity_does_not_depend_on_the_seed_and_leaves_the_model_as_it_was(name):
     def identify(**options):
         model = hier_zoo.build(name, RAGGED, input_shape=SHAPE, width=0.06, **options)

@@ -51,6 +51,7 @@ print(json.dumps([{key: plain(value) for key, value in batch.items()} for batch 
 
 
 @pytest.mark.both_backends
+@pytest.mark.slow_on_jax
 def test_the_saved_model_answers_alike_in_a_process_without_hier_zoo(model, served, tmp_path):
     np.save(tmp_path / "images.npy", IMAGES)
     one, seven = run_python(WITHOUT_HIER_ZOO, served, tmp_path / "images.npy")

@@ -59,6 +59,7 @@ test_training.train(sys.argv[1])
 
 
 @pytest.mark.both_backends
+@pytest.mark.slow_on_jax
 def test_a_run_killed_while_saving_resumes_to_the_same_weights(finished, tmp_path):
     folder = tmp_path / "run"
     command = [sys.executable, "-c", KILLED_WHILE_SAVING, str(folder)]
