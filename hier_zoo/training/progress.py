@@ -1,5 +1,6 @@
 """Showing a run's progress: a bar on a terminal or in a notebook, and a line per epoch in a log."""
 
+import statistics
 import sys
 import time
 from typing import Any
@@ -19,9 +20,9 @@ class Progress(keras.callbacks.Callback):
         super().__init__()
         self.epochs = epochs
         self.steps = steps
-        self.first_epoch = first_epoch
         self.epoch = first_epoch
-        self.began = time.monotonic()
+        self.last_shown = time.monotonic()
+        self.epoch_seconds: list[float] = []
         if first_epoch:
             print(f"Resuming after epoch {first_epoch} of {epochs}.", file=sys.stderr)
         # With None, tqdm turns itself off where the output is a file.
@@ -43,8 +44,12 @@ class Progress(keras.callbacks.Callback):
             self.bar.set_postfix_str(figures, refresh=False)
             return
         done = self.epoch + 1
-        seconds_per_epoch = (time.monotonic() - self.began) / (done - self.first_epoch)
-        left = tqdm.format_interval(seconds_per_epoch * (self.epochs - done))
+        now = time.monotonic()
+        self.epoch_seconds.append(now - self.last_shown)
+        self.last_shown = now
+        # An epoch that compiled or was paused says nothing of those to come.
+        usual = statistics.median_low(self.epoch_seconds)
+        left = tqdm.format_interval(usual * (self.epochs - done))
         print(f"Epoch {done}/{self.epochs}: {figures}; {left} left", file=sys.stderr, flush=True)
 
     def close(self) -> None:
