@@ -187,10 +187,9 @@ def test_the_published_text_tower_gives_its_publishers_vector():
 @pytest.mark.parametrize("vnni", sorted({False, int8_backbone.has_vnni()}))
 def test_published_dinov2_keeps_its_features_in_int8(vnni, monkeypatch):
     monkeypatch.setattr(int8_backbone, "has_vnni", lambda: vnni)
-    backbone = "dinov2_small" if vnni else "dinov2_base"
     data = hier_zoo.load_dataset("fashion_mnist_sample")
     options = {"weights": "imagenet", "frozen": True, "backbone_size": 84, "input_shape": data.input_shape}
-    model = hier_zoo.build("flat_cnn", data.taxonomy, backbone=backbone, **options)
+    model = hier_zoo.build("flat_cnn", data.taxonomy, backbone="dinov2_small", **options)
     tables = []
     for model.int8_features in (False, True):
         [features] = FrozenBackbone(model).compute_batches(data.test.images[:16])

@@ -12,9 +12,30 @@ from hier_zoo.inference.prediction import raw_scores
 from hier_zoo.models import frozen
 from hier_zoo.serving import int8, int8_backbone
 from hier_zoo.serving.editable_graph import EditableGraph
+from hier_zoo.serving.feature_runners import OnnxRuntimeRunner, OpenVinoRunner
 from hier_zoo.serving.runtimes import open_onnx
 
 pytestmark = pytest.mark.skipif(not int8_backbone.is_available(), reason="int8 features are for x86 CPUs")
+
+
+def round_product(sizes, kernel):
+    """Returns a portable int8 graph of `(pixels - 128) * sizes @ kernel`, with pixels in 48 rows."""
+    constants = {"shape": np.array([48, 128]), "middle": np.float32(128), "sizes": sizes, "kernel": kernel}
+    nodes = [
+        helper.make_node("Cast", ["images"], ["pixels"], to=onnx.TensorProto.FLOAT),
+        helper.make_node("Reshape", ["pixels", "shape"], ["rows"]),
+        helper.make_node("Sub", ["rows", "middle"], ["centered"]),
+        helper.make_node("Mul", ["centered", "sizes"], ["tokens"]),
+        helper.make_node("MatMul", ["tokens", "kernel"], ["features"]),
+    ]
+    images = helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, (1, 32, 64, 3))
+    product = helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, (48, 128))
+    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
+    graph = helper.make_graph(nodes, "outliers", [images], [product], tensors)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+    editable = EditableGraph(model)
+    int8.round_products(editable, (32, 64, 3), portable=True)
+    return editable.serialize()
 
 
 def test_large_tokens_and_channels_do_not_ruin_a_product():
@@ -24,27 +45,31 @@ def test_large_tokens_and_channels_do_not_ruin_a_product():
     sizes[:, 7] *= 100
     kernel = generator.normal(size=(128, 128)).astype("f")
     kernel[7] /= 100
-    constants = {"shape": np.array([48, 128]), "middle": np.float32(128), "sizes": sizes, "kernel": kernel}
-    nodes = [
-        helper.make_node("Cast", ["images"], ["pixels"], to=onnx.TensorProto.FLOAT),
-        helper.make_node("Reshape", ["pixels", "shape"], ["rows"]),
-        helper.make_node("Sub", ["rows", "middle"], ["centered"]),
-        helper.make_node("Mul", ["centered", "sizes"], ["tokens"]),
-        helper.make_node("MatMul", ["tokens", "kernel"], ["product"]),
-    ]
-    images = helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, (1, 32, 64, 3))
-    product = helper.make_tensor_value_info("product", onnx.TensorProto.FLOAT, (48, 128))
-    tensors = [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()]
-    graph = helper.make_graph(nodes, "outliers", [images], [product], tensors)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
-    editable = EditableGraph(model)
-    int8.round_products(editable, (32, 64, 3), int8.PORTABLE_CODE)
+    run = open_onnx(round_product(sizes, kernel))
 
     image = generator.integers(0, 256, (1, 32, 64, 3), np.uint8)
     expected = (image.reshape(48, 128) - 128.0) * sizes @ kernel
-    found = open_onnx(editable.serialize())(image)["product"]
+    found = run(image)["features"]
     errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert errors.min() > 0.001 and errors.max() < 0.05
+
+
+@pytest.mark.parametrize("runner", [OnnxRuntimeRunner, OpenVinoRunner])
+def test_the_largest_products_do_not_overflow(runner):
+    kernel = np.random.default_rng(0).uniform(0, 1, (128, 128)).astype("f")
+    graph = round_product(np.ones((48, 128), "f"), kernel)
+    [codes] = [
+        numpy_helper.to_array(tensor).astype(int)
+        for tensor in onnx.load_from_string(graph).graph.initializer
+        if tensor.dims == [128, 128]
+    ]
+    assert codes.max() > 64 and 255 * (codes[::2] + codes[1::2]).max() < 2**15
+
+    # Only a CPU without VNNI could overflow here.
+    shades = [255, 200, 250, 140, 255]
+    found = runner(graph, cores=2)([np.full((1, 32, 64, 3), shade, np.uint8) for shade in shades])
+    expected = [np.full((48, 128), shade - 128) @ kernel for shade in shades]
+    np.testing.assert_allclose(found, expected, rtol=0.02)
 
 
 def test_rewriting_keeps_a_constant_that_only_a_branch_reads():
@@ -69,7 +94,6 @@ def test_rewriting_keeps_a_constant_that_only_a_branch_reads():
 def test_training_and_prediction_use_the_same_features(tmp_path, monkeypatch):
     monkeypatch.setenv("HIER_ZOO_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(frozen, "FEWEST_INT8_WEIGHTS", 0)
-    monkeypatch.setattr(frozen, "FEWEST_7_BIT_WEIGHTS", 0)
     serve_from_a_tiny_hub(tmp_path, monkeypatch)
     images, leaves = examples(count=24, shape=(28, 28, 3))
     data = hier_zoo.Dataset.from_arrays(images[6:], leaves[6:], RAGGED, validation=(images[:6], leaves[:6]))
@@ -93,7 +117,7 @@ def test_training_and_prediction_use_the_same_features(tmp_path, monkeypatch):
 def test_the_runtimes_report_to_nobody():
     code = """if True:
         import json, os, sys
-        from hier_zoo.serving.int8_backbone import import_openvino
+        from hier_zoo.serving.feature_runners import import_openvino
         import_openvino().Core()
         print(json.dumps([os.environ["ORT_DISABLE_TELEMETRY"], "openvino_telemetry" in sys.modules]))"""
     assert run_python(code) == ["1", False]

@@ -142,7 +142,7 @@ def time_onnx_runtime(graph, batch_size, folder):
 
 
 def time_openvino(batch_size, folder):
-    from hier_zoo.serving.int8_backbone import import_openvino
+    from hier_zoo.serving.feature_runners import import_openvino
 
     compiled = import_openvino().compile_model(folder / "float.onnx", "CPU", {"NUM_STREAMS": count_cores()})
     return time_batches(lambda images: compiled.create_infer_request().infer(images)[0], batch_size, folder)

@@ -17,8 +17,6 @@ from hier_zoo.serving import int8_backbone
 
 # Converting a smaller backbone would take longer than it saves.
 FEWEST_INT8_WEIGHTS = 10_000_000
-# Without VNNI the weights get 7 bits, which costs DINOv2 small too much accuracy.
-FEWEST_7_BIT_WEIGHTS = 50_000_000
 
 
 def make_extractor(model: keras.Model) -> keras.Model:
@@ -30,8 +28,7 @@ def can_use_int8(model: Any) -> bool:
     record = BACKBONES.get(model.options.get("backbone"))
     if not (record and record.is_transformer and int8_backbone.is_available()):
         return False
-    fewest = FEWEST_INT8_WEIGHTS if int8_backbone.has_vnni() else FEWEST_7_BIT_WEIGHTS
-    return make_extractor(model).count_params() >= fewest
+    return make_extractor(model).count_params() >= FEWEST_INT8_WEIGHTS
 
 
 class FrozenBackbone:

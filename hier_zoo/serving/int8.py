@@ -15,8 +15,7 @@ from onnx import helper
 from hier_zoo.data.pixels import make_test_images
 from hier_zoo.serving.editable_graph import EditableGraph, GraphWriter
 
-# Without VNNI, an x86 CPU adds pairs of products in 16 bits, which larger codes would overflow.
-PORTABLE_CODE, LARGEST_CODE = 64, 127
+LARGEST_CODE = 127
 SMALLEST_SIDE = 128
 FEWEST_SHRUNK_WEIGHTS = 4096
 # Rounding in these layers alone would double the error of the features, and save little time.
@@ -27,8 +26,11 @@ MIDDLE_ZERO, LOW_ZERO = 128, 32
 TINY = np.float32(1e-12)
 
 
-def round_products(graph: EditableGraph, image_shape: tuple[int, ...], largest_code: int) -> None:
-    """Makes the products of many tokens with a large kernel int8, in place."""
+def round_products(graph: EditableGraph, image_shape: tuple[int, ...], portable: bool) -> None:
+    """Makes the products of many tokens with a large kernel int8, in place.
+
+    Only a `portable` graph also computes correctly on an x86 CPU without VNNI.
+    """
     # By their left operand, which query, key and value share.
     products: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in graph.nodes:
@@ -43,7 +45,7 @@ def round_products(graph: EditableGraph, image_shape: tuple[int, ...], largest_c
         if node.output[0] not in replaced:
             writer.nodes.append(node)
         elif siblings := products.pop(node.input[0], None):
-            _write_products(writer, siblings, samples[node.input[0]], largest_code)
+            _write_products(writer, siblings, samples[node.input[0]], portable)
     graph.replace_nodes(writer.nodes)
 
 
@@ -56,7 +58,7 @@ def shrink_kernels(graph: EditableGraph) -> None:
         if name in operands and kernel.ndim > 1 and kernel.size >= FEWEST_SHRUNK_WEIGHTS:
             # A matrix has its outputs last, and a convolution first.
             inputs_axes = (0,) if kernel.ndim == 2 else tuple(range(1, kernel.ndim))
-            codes, scales = _round_kernel(kernel, inputs_axes, LARGEST_CODE)
+            codes, scales = _round_kernel(kernel, np.abs(kernel).max(axis=inputs_axes, keepdims=True))
             widened = writer.add("Cast", codes, to=onnx.TensorProto.FLOAT)
             writer.add("Mul", widened, scales, output=name)
     graph.replace_nodes([*writer.nodes, *graph.nodes])
@@ -84,7 +86,7 @@ def _sample_operands(
 
 
 def _write_products(
-    writer: GraphWriter, nodes: list[onnx.NodeProto], sample: np.ndarray, largest_code: int
+    writer: GraphWriter, nodes: list[onnx.NodeProto], sample: np.ndarray, portable: bool
 ) -> None:
     """Writes the products of one operand with several kernels, in the form that runtimes run in int8."""
     operand = nodes[0].input[0]
@@ -97,7 +99,7 @@ def _write_products(
         kernels = [kernel * factors[:, None] for kernel in kernels]
     rows, row_scales = _write_rounded_rows(writer, operand, LOW_ZERO if is_activated else MIDDLE_ZERO)
     for node, kernel in zip(nodes, kernels, strict=True):
-        codes, [scales] = _round_kernel(kernel, (0,), largest_code)
+        codes, scales = _round_kernel(kernel, _find_column_peaks(kernel, portable))
         rounded = writer.add("DequantizeLinear", codes, scales, np.zeros(len(scales), np.int8), axis=1)
         product = writer.add("MatMul", rows, rounded)
         if len(node.input) == 2:
@@ -130,9 +132,20 @@ def _write_rounded_rows(writer: GraphWriter, operand: str, zero: int) -> tuple[s
     return writer.add("DequantizeLinear", codes, *grid), scales
 
 
-def _round_kernel(
-    kernel: np.ndarray, axes: tuple[int, ...], largest_code: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns int8 codes, and the scales that they share along `axes`."""
-    scales = np.abs(kernel).max(axis=axes, keepdims=True) / np.float32(largest_code) + TINY
+def _find_column_peaks(kernel: np.ndarray, portable: bool) -> np.ndarray:
+    """Returns the size that each column's largest code stands for.
+
+    Without VNNI, an x86 CPU adds the products of rows 0 and 1, 2 and 3 and so on in 16 bits. They fit
+    if the two codes sum to at most 128, which costs less precision than halving every code.
+    """
+    peaks = np.abs(kernel).max(axis=0)
+    if not portable:
+        return peaks
+    pair_sums = np.add.reduceat(kernel, range(0, len(kernel), 2))
+    return np.maximum(peaks, np.abs(pair_sums).max(axis=0))
+
+
+def _round_kernel(kernel: np.ndarray, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns int8 codes and their scales, at which `peaks` get the largest code."""
+    scales = peaks / np.float32(LARGEST_CODE) + TINY
     return np.rint(kernel / scales).astype(np.int8), scales

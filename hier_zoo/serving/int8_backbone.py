@@ -1,8 +1,6 @@
-"""A frozen transformer's features in int8, through OpenVINO. The graph comes from its Keras layers."""
+"""A frozen transformer's features in int8. The graph comes from its Keras layers."""
 
 import platform
-import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ from hier_zoo._runtime import hardware
 from hier_zoo.data.images import count_cores
 from hier_zoo.errors import InputError
 from hier_zoo.files import cache_folder, replacing
+from hier_zoo.serving.feature_runners import OUTPUT, OnnxRuntimeRunner, OpenVinoRunner
 from hier_zoo.serving.float32 import copy_in_float32
 
 MOST_CACHED_GRAPHS = 4
@@ -34,53 +33,28 @@ class Int8Backbone:
     """Runs `extractor`, a small batch to a core. Its converted graph is cached under `identity`."""
 
     def __init__(self, extractor: keras.Model, identity: bytes) -> None:
-        openvino = import_openvino()
-        core = openvino.Core()
+        self.cores = count_cores()
+        self.batch_size = _choose_batch_size(extractor)
+        runner = OpenVinoRunner if has_vnni() else OnnxRuntimeRunner
         path = cache_folder() / "backbones" / f"{identity.hex()}.onnx"
         try:
-            graph = core.read_model(path)
-        except RuntimeError:  # It is missing, or damaged.
+            self.run_batches = runner(path, self.cores)
+        except Exception:  # It is missing, or damaged. The runtimes' errors share no base class.
             content = _convert_to_int8(extractor)
             _store(content, path)
-            graph = core.read_model(content)
-        self.cores = count_cores()
-        # Everything between the int8 products stays float32, so that all CPUs compute alike.
-        settings = {
-            "INFERENCE_PRECISION_HINT": "f32",
-            "NUM_STREAMS": self.cores,
-            "ENABLE_HYPER_THREADING": True,
-        }
-        self.requests = openvino.AsyncInferQueue(core.compile_model(graph, "CPU", settings), self.cores)
-        self.requests.set_callback(_copy_result)
-        self.batch_size = graph.input().shape[0]
-        self.shape = tuple(extractor.output.shape[1:])
-        self.lock = threading.Lock()  # A server's threads may predict at once.
+            self.run_batches = runner(content, self.cores)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        features = np.empty((len(images), *self.shape), np.float32)
-        with self.lock:
-            for start in range(0, len(images), self.batch_size):
-                rows = slice(start, start + self.batch_size)
-                filled = np.resize(images[rows], (self.batch_size, *images.shape[1:]))
-                self.requests.start_async(filled, features[rows])
-            self.requests.wait_all()
-        return features
+        size = self.batch_size
+        full_batch = (size, *images.shape[1:])
+        batches = [
+            np.resize(images[start : start + size], full_batch) for start in range(0, len(images), size)
+        ]
+        return np.concatenate(self.run_batches(batches))[: len(images)]
 
 
-def _copy_result(request: Any, destination: np.ndarray) -> None:
-    destination[...] = request.get_output_tensor().data[: len(destination)]
-
-
-def import_openvino() -> Any:
-    """Imports OpenVINO without its telemetry, which would report the import to Intel."""
-    is_loaded = "openvino_telemetry" in sys.modules
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    try:
-        import openvino
-    finally:
-        if not is_loaded:
-            del sys.modules["openvino_telemetry"]
-    return openvino
+def _choose_batch_size(extractor: keras.Model) -> int:
+    return SMALL_BACKBONE_BATCH if extractor.count_params() < SMALL_BACKBONE_WEIGHTS else 1
 
 
 def convert_extractor(extractor: keras.Model) -> Any:
@@ -90,18 +64,16 @@ def convert_extractor(extractor: keras.Model) -> Any:
     copy = copy_in_float32(extractor)
 
     def extract(images: Any) -> dict[str, Any]:
-        return {"features": copy(keras.ops.cast(images, "float32"), training=False)}
+        return {OUTPUT: copy(keras.ops.cast(images, "float32"), training=False)}
 
-    is_small = extractor.count_params() < SMALL_BACKBONE_WEIGHTS
-    return onnx_graph.convert(extract, copy, SMALL_BACKBONE_BATCH if is_small else 1)
+    return onnx_graph.convert(extract, copy, _choose_batch_size(extractor))
 
 
 def _convert_to_int8(extractor: keras.Model) -> bytes:
     from hier_zoo.serving import int8
 
     graph = convert_extractor(extractor)
-    largest_code = int8.LARGEST_CODE if has_vnni() else int8.PORTABLE_CODE
-    int8.round_products(graph, extractor.input_shape[1:], largest_code)
+    int8.round_products(graph, extractor.input_shape[1:], portable=not has_vnni())
     return graph.serialize()
 
 

@@ -41,7 +41,7 @@ def _write_onnx(answerer: Answerer, record: str, is_int8: bool, path: Path) -> N
 
     graph = onnx_graph.convert(answerer, answerer.scorer)
     if is_int8:
-        int8.round_products(graph, answerer.scorer.input_shape[1:], int8.PORTABLE_CODE)
+        int8.round_products(graph, answerer.scorer.input_shape[1:], portable=True)
         int8.shrink_kernels(graph)
     graph.model.metadata_props.add(key=description.KEY, value=record)
     path.write_bytes(graph.serialize())
