@@ -5,6 +5,7 @@ from keras import ops
 from scipy.signal import correlate
 from small_models import assert_scores_close
 
+from hier_zoo._runtime import hardware
 from hier_zoo.layers import Conv3x3, convolution, winograd
 
 pytestmark = pytest.mark.both_backends
@@ -18,11 +19,18 @@ def measure_error(actual, expected):
     return np.linalg.norm(np.asarray(actual, "float32") - expected) / np.linalg.norm(expected)
 
 
+def multiply_as_onednn(left, right, matmul=ops.matmul):
+    """Rounds to the nearest. On a CPU without bfloat16, TensorFlow truncates, which doubles the error."""
+    return ops.cast(matmul(ops.cast(left, "float32"), ops.cast(right, "float32")), left.dtype)
+
+
 @pytest.mark.parametrize(
     ("dtype", "tile", "tolerance"),
     [("float32", 4, 5e-6), ("float32", 8, 2e-4), ("bfloat16", 4, 1e-2), ("bfloat16", 8, 1e-2)],
 )
-def test_winograd_equals_correlation(dtype, tile, tolerance):
+def test_winograd_equals_correlation(monkeypatch, dtype, tile, tolerance):
+    if not hardware.is_onednn_bfloat16():  # `Conv3x3` then never gives `winograd` bfloat16.
+        monkeypatch.setattr(ops, "matmul", multiply_as_onednn)
     # JAX compiles each operation anew for each size.
     for size in SIZES if keras.backend.backend() == "tensorflow" else SIZES[-1:]:
         generator = np.random.default_rng(size)
