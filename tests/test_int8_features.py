@@ -98,6 +98,7 @@ def test_training_and_prediction_use_the_same_features(tmp_path, monkeypatch):
     images, leaves = examples(count=24, shape=(28, 28, 3))
     data = hier_zoo.Dataset.from_arrays(images[6:], leaves[6:], RAGGED, validation=(images[:6], leaves[:6]))
     options = {"backbone": "dinov2_base", "backbone_size": 28, "frozen": True, "branch_units": 8}
+    options["dtype"] = "float32"  # Heads in bfloat16 would add rounding of their own.
     run = hier_zoo.train("b_cnn", data, out=tmp_path / "run", epochs=1, verbose=False, **options)
 
     [graph] = (tmp_path / "cache" / "backbones").iterdir()
