@@ -2,7 +2,6 @@
 
 import statistics
 import sys
-import time
 from typing import Any
 
 import keras
@@ -21,7 +20,6 @@ class Progress(keras.callbacks.Callback):
         self.epochs = epochs
         self.steps = steps
         self.epoch = first_epoch
-        self.last_shown = time.monotonic()
         self.epoch_seconds: list[float] = []
         if first_epoch:
             print(f"Resuming after epoch {first_epoch} of {epochs}.", file=sys.stderr)
@@ -44,9 +42,7 @@ class Progress(keras.callbacks.Callback):
             self.bar.set_postfix_str(figures, refresh=False)
             return
         done = self.epoch + 1
-        now = time.monotonic()
-        self.epoch_seconds.append(now - self.last_shown)
-        self.last_shown = now
+        self.epoch_seconds.append(row["seconds"])
         # An epoch that compiled or was paused says nothing of those to come.
         usual = statistics.median_low(self.epoch_seconds)
         left = tqdm.format_interval(usual * (self.epochs - done))
