@@ -4,7 +4,8 @@ A tile of 8×8 pixels takes 100 to 148 multiplications per pair of channels, and
 """
 
 import math
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from hier_zoo._runtime.common import Tensor
 # Interpolation points, in an order that keeps rounding errors small; the last is always infinity.
 POINTS = (0.0, 1.0, -1.0, 2.0, -0.5, 0.5, -2.0, 4 / 3, -0.75)
 TAPS = np.array([-1, 0, 1])
+# Up to this side, the transforms only add and subtract a few pixels.
+TINY_SIDE = 2
 
 
 class Axis(NamedTuple):
@@ -59,19 +62,27 @@ def convolve(images: Tensor, kernel: Tensor, largest_tile: int) -> Tensor:
     rows, columns = (Axis(size, math.ceil(size / largest_tile)) for size in (height, width))
     dtype = keras.backend.standardize_dtype(images.dtype)
     # Toom-Cook's transforms take fewer products, but magnify rounding errors on all but the smallest tiles.
-    has_digits_to_spare = dtype == "float32" or max(height, width) <= 2
-    transforms = (_make_toom_cook if has_digits_to_spare else _make_fourier)(rows, columns)
+    has_digits_to_spare = dtype == "float32" or max(height, width) <= TINY_SIDE
+    passes = (_make_toom_cook if has_digits_to_spare else _make_fourier)(rows, columns)
+    for_inputs, for_kernel, for_outputs = zip(*passes, strict=True)
 
-    def transform(matrix: np.ndarray, values: Tensor) -> Tensor:
-        return ops.matmul(
-            ops.cast(matrix.astype("float32"), dtype), ops.reshape(values, (matrix.shape[1], -1))
-        )
+    # The kernel has so few taps that one pass is the faster.
+    taps = ops.reshape(_transform([reduce(np.kron, for_kernel)], kernel), (-1, channels, filters))
+    windows = _transform(for_inputs, _cut_windows(images, rows, columns))
+    products = ops.matmul(ops.reshape(windows, (taps.shape[0], -1, channels)), taps)
+    return _join_tiles(_transform(for_outputs, products), rows, columns, filters)
 
-    count = len(transforms.kernel)
-    taps = ops.reshape(transform(transforms.kernel, kernel), (count, channels, filters))
-    windows = transform(transforms.inputs, _cut_windows(images, rows, columns))
-    products = ops.matmul(ops.reshape(windows, (count, -1, channels)), taps)
-    return _join_tiles(transform(transforms.outputs, products), rows, columns, filters)
+
+def _transform(matrices: Sequence[np.ndarray], values: Tensor) -> Tensor:
+    """Multiplies by the matrices' Kronecker product, one matrix for each leading axis of the values."""
+    finished_axes: list[int] = []
+    for matrix in matrices:
+        # Left to broadcast the matrix itself, JAX would transpose the values.
+        repeated = np.tile(matrix.astype("float32"), (*finished_axes, 1, 1))
+        factor = ops.cast(repeated, values.dtype)
+        values = ops.matmul(factor, ops.reshape(values, (*finished_axes, matrix.shape[1], -1)))
+        finished_axes.append(len(matrix))
+    return values
 
 
 def _cut_windows(images: Tensor, rows: Axis, columns: Axis) -> Tensor:
@@ -100,8 +111,12 @@ def _join_tiles(tiles: Tensor, rows: Axis, columns: Axis, filters: int) -> Tenso
 
 
 @cache
-def _make_toom_cook(rows: Axis, columns: Axis) -> Transforms:
-    return Transforms(*map(np.kron, _make_toom_cook_along(rows), _make_toom_cook_along(columns)))
+def _make_toom_cook(rows: Axis, columns: Axis) -> list[Transforms]:
+    """Returns a pass along each axis, which on a large tile takes a fifth of the arithmetic of one pass."""
+    passes = [_make_toom_cook_along(rows), _make_toom_cook_along(columns)]
+    if max(rows.size, columns.size) <= TINY_SIDE:
+        return [Transforms(*map(np.kron, *passes))]
+    return passes
 
 
 def _make_toom_cook_along(axis: Axis) -> Transforms:
@@ -125,7 +140,7 @@ def _make_toom_cook_along(axis: Axis) -> Transforms:
 
 
 @cache
-def _make_fourier(rows: Axis, columns: Axis) -> Transforms:
+def _make_fourier(rows: Axis, columns: Axis) -> list[Transforms]:
     """Returns the discrete Fourier transform in real numbers, whose rounding errors stay as they are.
 
     A frequency and its negative together give 2 Re(x w e), of the window's and the kernel's coefficients
@@ -148,4 +163,4 @@ def _make_fourier(rows: Axis, columns: Axis) -> Transforms:
         return np.cos(2 * np.pi * turns)
 
     outputs = sample(np.arange(rows.tile), np.arange(columns.tile)).T * weights / periods.prod()
-    return Transforms(sample(-rows.window, -columns.window), sample(TAPS, TAPS), outputs)
+    return [Transforms(sample(-rows.window, -columns.window), sample(TAPS, TAPS), outputs)]
