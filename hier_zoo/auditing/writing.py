@@ -4,18 +4,16 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 
 from hier_zoo.auditing import findings
 from hier_zoo.auditing.findings import Photos
 from hier_zoo.errors import InputError
-from hier_zoo.files import PathLike, write_text
-from hier_zoo.reporting.report import encode_thumbnail
+from hier_zoo.files import PathLike
+from hier_zoo.reporting.pages import encode_thumbnail, write_page
 from hier_zoo.sheets import write_sheet
 from hier_zoo.taxonomy.names import join_path
 
@@ -60,17 +58,14 @@ def write_audit(out: PathLike, name: str, photos: Photos, found: pd.DataFrame, t
         rows = found[found["problem"] == problem]
         entries = [_describe_finding(photos, row) for row in rows.head(MOST_PICTURED).to_dict("records")]
         sections.append({"count": len(rows), "entries": entries})
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["count"] = "{:,}".format
-    template = resources.files("hier_zoo.auditing").joinpath("page.html").read_text("utf-8")
-    html = environment.from_string(template).render(
-        name=name,
-        photos=len(photos.labels),
-        sections=sections,
-        table=Path(out).name,
-        digest=_digest_file(Path(out)),
-    )
-    write_text(locate_page(out), html.encode(errors="replace").decode())  # A file name need not be Unicode.
+    page = {
+        "name": name,
+        "photos": len(photos.labels),
+        "sections": sections,
+        "table": Path(out).name,
+        "digest": _digest_file(Path(out)),
+    }
+    write_page(locate_page(out), "auditing/page.html", page)
 
 
 def _describe_finding(photos: Photos, finding: dict[str, Any]) -> dict[str, Any]:

@@ -1,28 +1,23 @@
 """The one self-contained HTML page about a run."""
 
-import base64
-import io
 from collections.abc import Sequence
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from hier_zoo.errors import InputError
-from hier_zoo.files import PathLike, write_text
+from hier_zoo.files import PathLike
 from hier_zoo.reporting import plots
 from hier_zoo.reporting.canvas import as_svg
+from hier_zoo.reporting.pages import encode_thumbnail, write_page
 from hier_zoo.reporting.review import Review
 from hier_zoo.runs import REPORT, Run
 from hier_zoo.taxonomy.names import join_path
 
 TABLE_ROWS = 12
 PICTURES = 24
-THUMBNAIL_SIDE = 224
 
 
 def write_report(
@@ -49,12 +44,7 @@ def write_report(
     }
     if run.held_out is not None:
         page |= _collect_findings(Review(run), images, files)
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["percent"] = lambda share: "–" if np.isnan(share) else f"{share:.1%}"
-    environment.filters["count"] = "{:,.0f}".format
-    template = resources.files("hier_zoo.reporting").joinpath("report.html").read_text("utf-8")
-    html = environment.from_string(template).render(page)
-    write_text(target, html.encode(errors="replace").decode())  # A file name need not be valid Unicode.
+    write_page(target, "reporting/report.html", page)
     return target
 
 
@@ -86,12 +76,3 @@ def _add_pictures(table: pd.DataFrame, images: Any, files: Any) -> list[dict[str
         # The folders above the class's stay private.
         entry["source"] = f"image {row}" if files is None else Path(*Path(files[row]).parts[-2:])
     return list(entries.values())
-
-
-def encode_thumbnail(pixels: np.ndarray) -> str:
-    channels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., 0]
-    image = Image.fromarray(np.asarray(channels, np.uint8))
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=92, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
