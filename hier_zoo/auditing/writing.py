@@ -13,7 +13,7 @@ from hier_zoo.auditing import findings
 from hier_zoo.auditing.findings import Photos
 from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike
-from hier_zoo.reporting.pages import encode_thumbnail, write_page
+from hier_zoo.reporting.pages import encode_thumbnail, shorten_path, write_page
 from hier_zoo.sheets import write_sheet
 from hier_zoo.taxonomy.names import join_path
 
@@ -84,7 +84,7 @@ def _describe_photo(photos: Photos, photo: int) -> dict[str, str]:
         "picture": encode_thumbnail(photos.get_pixels(photo)),
         "label": join_path(label),
         "split": part,
-        "source": str(Path(*Path(file).parts[-2:])),  # The folders above the class's stay private.
+        "source": shorten_path(file),
     }
 
 

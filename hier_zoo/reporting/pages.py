@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -26,6 +27,11 @@ def write_page(path: PathLike, template: str, content: Mapping[str, Any]) -> Non
     environment.filters["count"] = "{:,.0f}".format
     html = environment.get_template(template).render(content)
     write_text(path, html.encode(errors="replace").decode())  # A file name need not be valid Unicode.
+
+
+def shorten_path(file: PathLike) -> str:
+    """Returns a photo's name with its own folder. The folders above that stay private."""
+    return str(Path(*Path(file).parts[-2:]))
 
 
 def encode_thumbnail(pixels: np.ndarray) -> str:

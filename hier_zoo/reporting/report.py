@@ -11,7 +11,7 @@ from hier_zoo.errors import InputError
 from hier_zoo.files import PathLike
 from hier_zoo.reporting import plots
 from hier_zoo.reporting.canvas import as_svg
-from hier_zoo.reporting.pages import encode_thumbnail, write_page
+from hier_zoo.reporting.pages import encode_thumbnail, shorten_path, write_page
 from hier_zoo.reporting.review import Review
 from hier_zoo.runs import REPORT, Run
 from hier_zoo.taxonomy.names import join_path
@@ -73,6 +73,5 @@ def _add_pictures(table: pd.DataFrame, images: Any, files: Any) -> list[dict[str
     entries = table.to_dict("index")
     for row, entry in entries.items():
         entry["picture"] = "" if images is None else encode_thumbnail(images[row])
-        # The folders above the class's stay private.
-        entry["source"] = f"image {row}" if files is None else Path(*Path(files[row]).parts[-2:])
+        entry["source"] = f"image {row}" if files is None else shorten_path(files[row])
     return list(entries.values())
