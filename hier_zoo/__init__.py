@@ -11,7 +11,7 @@ from typing import Any
 
 from hier_zoo.errors import naming_missing_backend
 
-__version__ = "0.4.3"
+__version__ = "0.4.4"
 
 # TensorFlow turns oneDNN on only for the newest processors; it also speeds up convolutions on AVX2.
 if (platform.system(), platform.machine()) == ("Linux", "x86_64"):

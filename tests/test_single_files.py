@@ -96,6 +96,14 @@ def test_a_file_gives_the_table_of_its_run(run, file, mixed_images):
     assert opened.calibration == run.calibration and opened.taxonomy == run.taxonomy
 
 
+def test_evaluate_gives_the_share_of_photos_that_predict_turns_away(run, file, mixed_images):
+    data = hier_zoo.Dataset.from_arrays(mixed_images, examples(count=12)[1], run.taxonomy)
+    turned_away = (hier_zoo.predict(run, mixed_images)["status"] == "unfamiliar").mean()
+    assert 0 < turned_away < 1
+    for model in (run, file):
+        assert hier_zoo.evaluate(model, data, "train")["unfamiliar"] == pytest.approx(turned_away)
+
+
 def test_the_files_own_outputs_are_those_answers(run, file, mixed_images):
     outputs, table = ExportedModel(file).run(mixed_images), hier_zoo.predict(run, mixed_images)
     for level, names in run.taxonomy.classes.items():

@@ -8,7 +8,7 @@ from hier_zoo.calibration import Calibration, build_decoder, fit_calibration
 from hier_zoo.data import Dataset, load_dataset, official
 from hier_zoo.errors import InputError, require_known
 from hier_zoo.files import PathLike
-from hier_zoo.inference.prediction import Scores, choose_decoding, raw_scores
+from hier_zoo.inference.prediction import Scores, check_images, choose_decoding, raw_scores
 from hier_zoo.metrics import calibration_error, score
 from hier_zoo.runs import Predictor, PredictorLike, as_predictor
 from hier_zoo.taxonomy.comparison import require_same_taxonomy
@@ -23,6 +23,9 @@ def evaluate(
     precision: float | None = None,
 ) -> dict[str, float]:
     """Scores a model on labelled images: the metrics of `hier_zoo.score`, and `calibration_error`.
+
+    A model with a test for unfamiliar photos also gives `unfamiliar`: the share of the images that
+    `hier_zoo.predict` would turn away. The other metrics count them like any other image.
 
     Args:
         model: A model, a run, or the path of either; or a `.onnx` or `.tflite` file.
@@ -39,7 +42,11 @@ def evaluate(
     require_known("split", split, [part for part in ("test", "validation", "train") if getattr(data, part)])
     held_out = getattr(data, split)
     decoding = choose_decoding(model, method=method, precision=precision)
-    return metrics_of(model, held_out.labels, raw_scores(model, held_out), **decoding)
+    scores, unfamiliar = model.compute_scores(check_images(model, held_out))
+    metrics = metrics_of(model, held_out.labels, scores, **decoding)
+    if model.tells_unfamiliar:
+        metrics["unfamiliar"] = float(unfamiliar.mean())
+    return metrics
 
 
 def dataset_for(model: Predictor, source: PathLike, **options: Any) -> Dataset:

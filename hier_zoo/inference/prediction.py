@@ -78,7 +78,7 @@ def predict_stream(
             add_files(tabulate(pixels), files, errors, model.taxonomy) for files, pixels, errors in chunks
         )
     else:
-        images = _check_images(model, images)
+        images = check_images(model, images)
         starts = range(0, len(images), FRAME_ROWS)
         frames = (tabulate(images[start : start + FRAME_ROWS]) for start in starts)
     for number, frame in enumerate(frames):
@@ -87,7 +87,7 @@ def predict_stream(
 
 def raw_scores(model: Predictor, images: Any) -> Scores:
     """Computes the model's logits or capsule lengths, by level."""
-    scores, _ = model.compute_scores(_check_images(model, images))
+    scores, _ = model.compute_scores(check_images(model, images))
     return scores
 
 
@@ -103,7 +103,8 @@ def _are_paths(images: Any) -> bool:
     return isinstance(first, str | os.PathLike)
 
 
-def _check_images(model: Predictor, images: Any) -> Images:
+def check_images(model: Predictor, images: Any) -> Images:
+    """Returns the pixels of an array or a split, once they are found to suit the model."""
     images = images.images if isinstance(images, Split) else images
     if not (isinstance(images, SelectedImages) and images.shape[1:] == model.input_shape[1:]):
         images = checked_images(images, model.input_shape[1:])

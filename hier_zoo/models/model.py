@@ -293,6 +293,11 @@ class HierarchicalModel(keras.Model):
             outputs[FEATURES] = ops.cast(self.get_layer(FROZEN_FEATURES).output, "float32")
         return outputs
 
+    @property
+    def tells_unfamiliar(self) -> bool:
+        """Whether `hier_zoo.predict` can call a photo unfamiliar."""
+        return self.familiarity is not None
+
     def compute_scores(self, images: Images) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Returns the raw scores that `hier_zoo.predict` decodes, and marks the unfamiliar images."""
         unfamiliar = np.zeros(len(images), bool)

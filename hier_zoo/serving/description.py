@@ -30,6 +30,7 @@ def describe(model: Any, method: str, precision: float | None) -> str:
         "taxonomy": model.taxonomy.to_dict(),
         "calibration": model.calibration and model.calibration.to_dict(),
         "flat": model.flat,
+        "tells_unfamiliar": model.tells_unfamiliar,
         "method": method,
         "precision": precision,
     }

@@ -30,7 +30,7 @@ class ExportedModel:
     Both also take the file's path, but then open it anew for every call.
 
     Attributes:
-        taxonomy, calibration, flat, input_shape: As in the Keras model.
+        taxonomy, calibration, flat, tells_unfamiliar, input_shape: As in the Keras model.
         decoding: The `method` and `precision` that it was exported with.
         run: Takes a batch of uint8 images, and returns all the file's outputs by name.
     """
@@ -41,6 +41,7 @@ class ExportedModel:
         self.taxonomy = Taxonomy.from_dict(record["taxonomy"])
         self.calibration = record["calibration"] and Calibration.from_dict(record["calibration"])
         self.flat: bool = record["flat"]
+        self.tells_unfamiliar: bool = record.get("tells_unfamiliar", False)
         self.input_shape: tuple[Any, ...] = (None, *record["image_shape"])
         self.decoding = {"method": record["method"], "precision": record["precision"]}
         if path.suffix.lower() == LITERT:
